@@ -40,15 +40,19 @@ add_library(rowjit
   program/builder.cpp
   program/estimate.cpp
   program/functions.cpp
+  program/given.cpp
   program/interpreter.cpp
+  program/layout.cpp
   program/numbers.cpp
   program/overlap.cpp
   program/program.cpp
   program/view.cpp
   runtime/calls.cpp
+  runtime/checked_call.cpp
   runtime/compiled_kernel.cpp
   runtime/compiler.cpp
   runtime/driver.cpp
+  runtime/kernel_store.cpp
   runtime/launches.cpp
   runtime/runtime.cpp
   runtime/scratch.cpp

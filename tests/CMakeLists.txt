@@ -40,6 +40,7 @@ rowjit_test_program(host_tests
   program/binding_test.cpp
   program/builder_test.cpp
   program/interpreter_test.cpp
+  runtime/checked_call_test.cpp
   runtime/launches_test.cpp
   runtime/runtime_test.cpp
   support/support_test.cpp)

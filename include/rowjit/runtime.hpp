@@ -54,9 +54,10 @@ class Kernel {
 
  private:
   friend class Runtime;
-  explicit Kernel(std::shared_ptr<const detail::CompiledKernel> compiled);
+  Kernel(std::shared_ptr<const detail::CompiledKernel> compiled, bool dependent_launch);
 
   std::shared_ptr<const detail::CompiledKernel> compiled_;
+  bool dependent_launch_;
 };
 
 struct RuntimeOptions {
@@ -66,6 +67,10 @@ struct RuntimeOptions {
 
   // Hears of trouble that rowjit works around. By default, warnings go to standard error.
   std::function<void(std::string_view)> on_warning{};
+
+  // Lets a kernel start while the one before it in the stream is still running. It touches no
+  // memory until that one has finished.
+  bool dependent_launch = false;
 };
 
 // Keeps kernels in memory and on disk. Copies share their kernels.
@@ -83,6 +88,8 @@ class Runtime {
   }
 
  private:
+  friend class detail::KernelStore;
+
   std::shared_ptr<detail::KernelStore> store_;
 };
 

@@ -26,7 +26,10 @@ class Dims {
   static constexpr std::size_t max_rank = 8;
 
   Dims() = default;
-  Dims(std::span<const std::int64_t> values);
+  Dims(std::span<const std::int64_t> values) : size_(values.size()) {
+    if (size_ > max_rank) reject_rank(size_);
+    for (std::size_t axis = 0; axis < size_; ++axis) values_[axis] = values[axis];
+  }
   Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
   Dims(std::initializer_list<std::int64_t> values)
       : Dims(std::span(values.begin(), values.size())) {}
@@ -38,6 +41,8 @@ class Dims {
   const std::int64_t* end() const { return values_.data() + size_; }
 
  private:
+  [[noreturn]] static void reject_rank(std::size_t rank);
+
   std::array<std::int64_t, max_rank> values_{};
   std::size_t size_ = 0;
 };

@@ -130,12 +130,13 @@ void cross_entropy(ProgramBuilder& p) { CrossEntropy(p).define(); }
 void validate(const Operation& operation, const Binding& binding) {
   for (std::size_t i = 0; i < binding.operands().size(); ++i) {
     const BoundOperand& bound = binding.operands()[i];
-    if (bound.operand->name == "class_weight" && !binding.axes().empty() &&
+    const std::string_view name = bound.operand->name;
+    if (name == "class_weight" && !binding.axes().empty() &&
         binding.axes().back().strides[i] != 0) {
       reject("{}: class_weight must have shape ({}), the same for all rows", operation.name,
              binding.cols());
     }
-    if (bound.operand->name == "valid_cols" && bound.integer > binding.cols()) {
+    if (name == "valid_cols" && bound.integer > binding.cols()) {
       reject("{}: valid_cols is {}, but x has {} columns", operation.name, bound.integer,
              binding.cols());
     }

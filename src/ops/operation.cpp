@@ -41,8 +41,8 @@ Setting parse_setting(const Operation& operation, const Operand& operand, const 
 
 }  // namespace
 
-Binding Operation::bind(Arguments arguments) const {
-  Binding binding(*this, arguments);
+Binding Operation::bind(const Given& given) const {
+  Binding binding(*this, given);
   if (validate != nullptr) validate(*this, binding);
   return binding;
 }
@@ -68,8 +68,11 @@ Signature Operation::signature(DType dtype,
       if (settings[i]) reject("{}: {} needs {}", name, operand.name, operand.needs);
       continue;
     }
-    result[i] = setting.dtype.value_or(operand.dtype.value_or(*inherited));
-    require_valid_dtype(*this, operand, *result[i]);
+    const DType chosen = setting.dtype.value_or(operand.dtype.value_or(*inherited));
+    require_valid_dtype(*this, operand, chosen);
+    // Throws for a number that is no dtype, which would spill into another operand's field.
+    size_of(chosen);
+    result.add(i, chosen);
   }
   return result;
 }
@@ -77,7 +80,7 @@ Signature Operation::signature(DType dtype,
 Program Operation::program(const Signature& signature) const {
   std::vector<Operand> present;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (signature[i]) present.push_back(with_dtype(*signature[i], operands[i]));
+    if (const auto dtype = signature[i]) present.push_back(with_dtype(*dtype, operands[i]));
   }
   ProgramBuilder builder(name, std::move(present));
   define(builder);

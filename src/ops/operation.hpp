@@ -15,10 +15,11 @@ namespace rowjit::detail {
 struct Operation : OperationInfo {
   std::function<void(ProgramBuilder&)> define;
 
-  // Throws for arguments that are wrong only together. May be null.
+  // Throws for arguments that are wrong only together, whatever their addresses. May be null.
   void (*validate)(const Operation&, const Binding&) = nullptr;
 
-  Binding bind(Arguments arguments) const;
+  Binding bind(const Given& given) const;
+  Binding bind(Arguments arguments) const { return bind(Given(*this, arguments)); }
 
   // The operands and dtypes that a Request's dtype and options stand for.
   Signature signature(DType dtype, const std::map<std::string, std::string>& options) const;

@@ -8,31 +8,43 @@
 namespace rowjit::detail {
 namespace {
 
-int width_for(Extent extent, DType dtype) {
-  return extent == Extent::matrix ? vector_bytes / static_cast<int>(size_of(dtype)) : vector_bytes;
+// A shift, because a division would show in the time of a call.
+int elements_in_vector(std::size_t element_bytes) {
+  return vector_bytes >> std::countr_zero(element_bytes);
 }
 
 // The address in elements.
 std::uint64_t position_of(const BoundOperand& bound) {
-  return reinterpret_cast<std::uintptr_t>(bound.data) >> std::countr_zero(size_of(bound.dtype));
+  return reinterpret_cast<std::uintptr_t>(bound.data) >> std::countr_zero(bound.element_bytes);
 }
 
 }  // namespace
 
 int full_vector_width(const Program& program) {
-  int width = vector_bytes;
+  std::size_t widest = 1;
   for (const Operand& operand : program.operands) {
-    width = std::min(width, width_for(operand.extent, operand.dtype.value()));
+    if (operand.extent == Extent::matrix) widest = std::max(widest, size_of(operand.dtype.value()));
   }
-  return width;
+  return elements_in_vector(widest);
+}
+
+int full_vector_width(const OperationInfo& operation, Signature signature) {
+  std::size_t widest = 1;
+  for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+    const auto dtype = signature[i];
+    if (dtype && operation.operands[i].extent == Extent::matrix) {
+      widest = std::max(widest, size_of(*dtype));
+    }
+  }
+  return elements_in_vector(widest);
 }
 
 int full_vector_width(const Binding& binding) {
-  int width = vector_bytes;
+  std::uint8_t widest = 1;
   for (const BoundOperand& bound : binding.operands()) {
-    width = std::min(width, width_for(bound.operand->extent, bound.dtype));
+    if (bound.operand->extent == Extent::matrix) widest = std::max(widest, bound.element_bytes);
   }
-  return width;
+  return elements_in_vector(widest);
 }
 
 Alignment alignment_of(const Binding& binding, int width) {
@@ -41,13 +53,13 @@ Alignment alignment_of(const Binding& binding, int width) {
   std::uint64_t offsets = binding.cols();
   std::uint64_t disagreements = 0;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    const std::uint64_t position = position_of(operands[i]);
     if (operands[i].operand->extent == Extent::per_column) {
       if (operands[i].operand->role == Role::output) continue;
-      std::uint64_t starts = position;
+      std::uint64_t starts = position_of(operands[i]);
       for (const RowAxis& axis : binding.axes()) starts |= axis.strides[i];
-      offsets |= starts % (vector_bytes / size_of(operands[i].dtype));
+      offsets |= starts & (elements_in_vector(operands[i].element_bytes) - 1);
     } else if (operands[i].operand->extent == Extent::matrix) {
+      const std::uint64_t position = position_of(operands[i]);
       offsets |= position;
       disagreements |= position ^ position_of(operands[0]);
       for (const RowAxis& axis : binding.axes()) {

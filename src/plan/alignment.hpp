@@ -12,6 +12,7 @@ namespace rowjit::detail {
 // The number of elements that make 16 bytes of the widest matrix. Narrower matrices then get
 // shorter accesses, but no access of a warp has gaps.
 int full_vector_width(const Program& program);
+int full_vector_width(const OperationInfo& operation, Signature signature);
 int full_vector_width(const Binding& binding);
 
 // The strictest class that the tensors meet for vectors of `width` elements, a power of two.

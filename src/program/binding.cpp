@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "program/numbers.hpp"
-#include "program/overlap.hpp"
 #include "program/program.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
@@ -17,27 +16,18 @@ constexpr std::int64_t max_span = std::int64_t{1} << 56;
 
 // Either kind of view.
 struct Tensor {
+  template <class AnyView>
+  explicit Tensor(const AnyView& view)
+      : data(view.data), dtype(view.dtype), shape(view.shape), strides(view.strides) {}
+
   const void* data;
   DType dtype;
-  const Dims* shape;
-  const Dims* strides;
-  bool is_writable;
+  const Dims& shape;
+  const Dims& strides;
 };
 
-std::optional<Tensor> tensor_in(const Argument& argument) {
-  if (const auto* view = std::get_if<View>(&argument.value)) {
-    return Tensor{view->data, view->dtype, &view->shape, &view->strides, true};
-  }
-  if (const auto* view = std::get_if<ConstView>(&argument.value)) {
-    return Tensor{view->data, view->dtype, &view->shape, &view->strides, false};
-  }
-  return std::nullopt;
-}
-
-bool is_left_out(const Argument& argument) {
-  const auto tensor = tensor_in(argument);
-  return tensor && tensor->data == nullptr && tensor->shape->empty();
-}
+// A binding's users write only to outputs.
+std::byte* writable(const void* data) { return static_cast<std::byte*>(const_cast<void*>(data)); }
 
 bool product_exceeds(std::int64_t a, std::int64_t b, std::int64_t limit) {
   std::int64_t product = 0;
@@ -49,26 +39,16 @@ bool product_exceeds(std::int64_t a, std::int64_t b, std::int64_t limit) {
 // Fills a Binding.
 class Binder {
  public:
-  Binder(Binding& binding, const OperationInfo& operation)
-      : binding_(binding), operation_(operation) {}
+  Binder(Binding& binding, const OperationInfo& operation, const Given& given)
+      : binding_(binding), operation_(operation), given_(given) {}
 
-  void bind(Arguments arguments) {
-    for (const Argument& argument : arguments) {
-      const auto* scratch = std::get_if<Scratch>(&argument.value);
-      if ((scratch != nullptr) != (argument.name == "scratch")) {
-        refuse("a Scratch, and nothing else, goes by the name scratch");
-      }
-      if (scratch != nullptr) {
-        binding_.scratch_ = *scratch;
-        continue;
-      }
-      const Argument*& given = given_[operand_index(operation_, argument.name)];
-      if (given != nullptr) refuse("{} is given twice", argument.name);
-      if (!is_left_out(argument)) given = &argument;
+  void bind() {
+    std::size_t index = 0;
+    for (const Operand& operand : operation_.operands) {
+      if (given_.has(index) || operand.presence == Presence::required) bind_operand(operand, index);
+      ++index;
     }
-    for (std::size_t i = 0; i < operation_.operands.size(); ++i) bind_operand(i);
     merge_axes();
-    require_safe_outputs(operation_.name, binding_);
   }
 
  private:
@@ -77,45 +57,57 @@ class Binder {
     reject("{}: {}", operation_.name, fmt::format(format, std::forward<Args>(args)...));
   }
 
-  void bind_operand(std::size_t index) {
-    const Operand& operand = operation_.operands[index];
-    const Argument* argument = given_[index];
+  void bind_operand(const Operand& operand, std::size_t index) {
     const bool lacks_need =
-        !operand.needs.empty() && given_[operand_index(operation_, operand.needs)] == nullptr;
+        !operand.needs.empty() && !given_.has(operand_index(operation_, operand.needs));
     const bool is_required = operand.presence == Presence::required && !lacks_need;
-    if (argument == nullptr && !operand.is_number()) {
+    BoundOperand& bound = binding_.operands_[binding_.operand_count_];
+    if (operand.is_number()) {
+      bound = bind_number(operation_, operand, given_[index]);
+      if (!is_required && is_default(bound)) return;
+      clear_strides(binding_.axis_count_);
+    } else if (given_.has(index)) {
+      bound = bind_tensor(operand, tensor_in(operand, given_[index]));
+    } else {
       if (is_required) refuse("{} is missing", operand.name);
       return;
     }
-    const BoundOperand bound = operand.is_number() ? bind_number(operation_, operand, argument)
-                                                   : bind_tensor(operand, *argument);
-    if (operand.is_number() && !is_required && is_default(bound)) return;
     if (lacks_need) refuse("{} needs {}", operand.name, operand.needs);
-    binding_.signature_[index] = bound.dtype;
-    binding_.operands_[binding_.operand_count_++] = bound;
+    bound.index = static_cast<std::uint8_t>(index);
+    binding_.signature_.add(index, bound.dtype);
+    ++binding_.operand_count_;
   }
 
-  BoundOperand bind_tensor(const Operand& operand, const Argument& argument) {
-    const auto tensor = tensor_in(argument);
-    if (!tensor) refuse("{} must be a tensor, not a number", operand.name);
-    if (operand.role == Role::output && !tensor->is_writable) {
+  Tensor tensor_in(const Operand& operand, const Given::Value& value) const {
+    if (const auto* view = std::get_if<const View*>(&value)) return Tensor(**view);
+    const auto* view = std::get_if<const ConstView*>(&value);
+    if (view == nullptr) refuse("{} must be a tensor, not a number", operand.name);
+    if (operand.role == Role::output) {
       refuse("{} is an output, so it must be a View and not a ConstView", operand.name);
     }
-    require_valid_dtype(operation_, operand, tensor->dtype);
-    if (binding_.operand_count_ == 0) take_shape(operand, *tensor->shape);
-    check_shape(operand, *tensor->shape);
-    const bool is_empty = std::ranges::count(*tensor->shape, 0) != 0;
-    take_strides(operand, *tensor, is_empty);
-    if (operand.extent == Extent::per_column && operand.role == Role::output)
-      take_heads(operand, *tensor);
+    return Tensor(**view);
+  }
 
-    if (tensor->data == nullptr && !is_empty) refuse("{} is a null pointer", operand.name);
-    if ((reinterpret_cast<std::uintptr_t>(tensor->data) & (size_of(tensor->dtype) - 1)) != 0) {
-      refuse("the address of {} is not a multiple of its element size, {} bytes", operand.name,
-             size_of(tensor->dtype));
+  BoundOperand bind_tensor(const Operand& operand, const Tensor& tensor) {
+    require_valid_dtype(operation_, operand, tensor.dtype);
+    if (binding_.operand_count_ == 0) {
+      take_shape(operand, tensor.shape);
+    } else {
+      check_shape(operand, tensor.shape);
     }
-    return {&operand, tensor->dtype, static_cast<std::byte*>(const_cast<void*>(tensor->data)), 0,
-            0};
+    // The shape is known to be a part of the first operand's.
+    const bool is_empty = binding_.rows_ == 0 && std::ranges::count(tensor.shape, 0) != 0;
+    take_strides(operand, tensor, is_empty);
+    if (operand.extent == Extent::per_column && operand.role == Role::output)
+      take_heads(operand, tensor);
+
+    if (tensor.data == nullptr && !is_empty) refuse("{} is a null pointer", operand.name);
+    const auto bytes = static_cast<std::uint8_t>(size_of(tensor.dtype));
+    if ((reinterpret_cast<std::uintptr_t>(tensor.data) & (bytes - 1)) != 0) {
+      refuse("the address of {} is not a multiple of its element size, {} bytes", operand.name,
+             size_of(tensor.dtype));
+    }
+    return {&operand, tensor.dtype, 0, bytes, 0, writable(tensor.data), 0};
   }
 
   // The first operand sets the shape for the others.
@@ -124,7 +116,7 @@ class Binder {
     binding_.cols_ = shape[shape.size() - 1];
     binding_.axis_count_ = shape.size() - 1;
     for (std::size_t axis = 0; axis < binding_.axis_count_; ++axis)
-      binding_.axes_[axis] = {shape[axis], {}};
+      binding_.axes_[axis].size = shape[axis];
     shape_ = &shape;
   }
 
@@ -152,8 +144,8 @@ class Binder {
   }
 
   void take_heads(const Operand& operand, const Tensor& tensor) {
-    const std::int64_t heads = tensor.shape->size() == 2 ? (*tensor.shape)[0] : 1;
-    if (heads > 1 && !tensor.strides->empty() && (*tensor.strides)[0] != binding_.cols_) {
+    const std::int64_t heads = tensor.shape.size() == 2 ? tensor.shape[0] : 1;
+    if (heads > 1 && !tensor.strides.empty() && tensor.strides[0] != binding_.cols_) {
       refuse("{} must be contiguous", operand.name);
     }
     if (binding_.heads_.value_or(heads) != heads) {
@@ -163,8 +155,8 @@ class Binder {
   }
 
   void take_strides(const Operand& operand, const Tensor& tensor, bool is_empty) {
-    const Dims& shape = *tensor.shape;
-    const Dims& strides = *tensor.strides;
+    const Dims& shape = tensor.shape;
+    const Dims& strides = tensor.strides;
     if (!strides.empty() && strides.size() != shape.size()) {
       refuse("{} has shape {} but strides {}", operand.name, shape_text(shape),
              shape_text(strides));
@@ -190,6 +182,14 @@ class Binder {
           stride;
       contiguous *= shape[axis];
     }
+    clear_strides(binding_.axis_count_ - own_axes);
+  }
+
+  // The operand that is being bound does not move along the first `axes`.
+  void clear_strides(std::size_t axes) {
+    for (std::size_t axis = 0; axis < axes; ++axis) {
+      binding_.axes_[axis].strides[binding_.operand_count_] = 0;
+    }
   }
 
   void merge_axes() {
@@ -198,8 +198,8 @@ class Binder {
       if (axis.size == 1 || binding_.rows_ == 0) continue;
       if (kept > 0 && continues(binding_.axes_[kept - 1], axis)) {
         binding_.axes_[kept - 1] = {binding_.axes_[kept - 1].size * axis.size, axis.strides};
-      } else {
-        binding_.axes_[kept++] = axis;
+      } else if (RowAxis& place = binding_.axes_[kept++]; &place != &axis) {
+        place = axis;
       }
     }
     binding_.axis_count_ = kept;
@@ -214,18 +214,27 @@ class Binder {
 
   Binding& binding_;
   const OperationInfo& operation_;
-  std::array<const Argument*, max_operands> given_{};
+  const Given& given_;
   const Dims* shape_ = nullptr;
 };
 
-Binding::Binding(const OperationInfo& operation, Arguments arguments) {
-  Binder(*this, operation).bind(arguments);
+Binding::Binding(const OperationInfo& operation, const Given& given) : scratch_(given.scratch()) {
+  Binder(*this, operation, given).bind();
+  footprints_.measure(*this);
+  footprints_.require_safe_outputs(operation.name, *this);
 }
 
-bool Binding::is_idle() const {
-  return rows_ == 0 && std::ranges::none_of(operands(), [&](const BoundOperand& bound) {
-           return bound.operand->role == Role::output && !varies_by_row(bound.operand->extent) &&
-                  heads() > 0;
+void Binding::take_addresses(const OperationInfo& operation, const Given& given) {
+  for (BoundOperand& bound : std::span(operands_).first(operand_count_)) {
+    if (bound.is_tensor()) bound.data = writable(given.address_of(bound.index));
+  }
+  scratch_ = given.scratch();
+  footprints_.require_safe_outputs(operation.name, *this);
+}
+
+bool Binding::has_sums() const {
+  return heads() > 0 && std::ranges::any_of(operands(), [](const BoundOperand& bound) {
+           return bound.operand->role == Role::output && !varies_by_row(bound.operand->extent);
          });
 }
 
@@ -235,7 +244,7 @@ std::byte* Binding::row_data(std::size_t operand, std::int64_t row) const {
     offset += row % axes_[axis].size * axes_[axis].strides[operand];
   }
   const BoundOperand& bound = operands_[operand];
-  return bound.data + offset * static_cast<std::int64_t>(size_of(bound.dtype));
+  return bound.data + offset * bound.element_bytes;
 }
 
 std::int64_t row_count(std::string_view operation, std::string_view operand, const Dims& shape) {
@@ -265,13 +274,6 @@ void require_valid_dtype(const OperationInfo& operation, const Operand& operand,
     reject("{}: {} is {}; it must be {}", operation.name, operand.name, name_of(dtype),
            wants_integer ? "i32 or i64" : "f32, f16 or bf16");
   }
-}
-
-std::size_t operand_index(const OperationInfo& operation, std::string_view name) {
-  for (std::size_t i = 0; i < operation.operands.size(); ++i) {
-    if (operation.operands[i].name == name) return i;
-  }
-  reject("{}: {}", operation.name, unknown_name("operand", name, names_in(operation.operands)));
 }
 
 }  // namespace rowjit::detail

@@ -1,4 +1,4 @@
-// Matches a call's arguments to an operation's operands, and checks them. Only errors allocate.
+// Checks a call's arguments against an operation's operands. Only errors allocate.
 #pragma once
 
 #include <array>
@@ -7,15 +7,12 @@
 #include <optional>
 #include <span>
 
-#include "rowjit/catalog.hpp"
+#include "program/given.hpp"
+#include "program/overlap.hpp"
 
 namespace rowjit::detail {
 
-constexpr std::size_t max_operands = 16;
 constexpr std::int64_t max_cols = 0x7fffffff;
-
-// The dtype of each operand of an operation, or none where it is absent.
-using Signature = std::array<std::optional<DType>, max_operands>;
 
 // One axis along which rows lie. Axes that are contiguous in every operand count as one.
 struct RowAxis {
@@ -26,16 +23,25 @@ struct RowAxis {
 struct BoundOperand {
   const Operand* operand;
   DType dtype;
-  std::byte* data;       // of a tensor; written only if the operand is an output
-  float real;            // of an f32 scalar
-  std::int64_t integer;  // of an i64 scalar
+  std::uint8_t index;          // among the operation's operands
+  std::uint8_t element_bytes;  // of a tensor; 0 for a number
+  float real;                  // of an f32 scalar
+  std::byte* data;             // of a tensor; written only if the operand is an output
+  std::int64_t integer;        // of an i64 scalar
+
+  bool is_tensor() const { return element_bytes != 0; }
 };
 
 // A call, reduced to what running it needs.
 class Binding {
  public:
   // Keeps pointers into `operation`.
-  Binding(const OperationInfo& operation, Arguments arguments);
+  Binding(const OperationInfo& operation, const Given& given);
+  Binding(const OperationInfo& operation, Arguments arguments)
+      : Binding(operation, Given(operation, arguments)) {}
+
+  // Becomes the binding of another call with the same Layout, and checks that one's addresses.
+  void take_addresses(const OperationInfo& operation, const Given& given);
 
   // Those that are present, in the operation's order, which is also that of its program.
   std::span<const BoundOperand> operands() const { return {operands_.data(), operand_count_}; }
@@ -54,7 +60,7 @@ class Binding {
   Scratch scratch() const { return scratch_; }
 
   // Whether there is nothing to write. A sum over no rows is still written.
-  bool is_idle() const;
+  bool is_idle() const { return rows_ == 0 && !has_sums(); }
 
   // Where a row of a tensor operand starts.
   std::byte* row_data(std::size_t operand, std::int64_t row) const;
@@ -62,21 +68,23 @@ class Binding {
  private:
   friend class Binder;
 
+  bool has_sums() const;
+
   std::array<BoundOperand, max_operands> operands_;
   std::array<RowAxis, Dims::max_rank> axes_;
   std::size_t operand_count_ = 0;
   std::size_t axis_count_ = 0;
-  Signature signature_{};
+  Signature signature_;
   std::int64_t rows_ = 1;
   std::int64_t cols_ = 0;
   std::optional<std::int64_t> heads_;
   Scratch scratch_;
+  Footprints footprints_;
 };
 
 // These throw, naming the operation.
 std::int64_t row_count(std::string_view operation, std::string_view operand, const Dims& shape);
 void require_valid_cols(std::string_view operation, std::int64_t cols);
 void require_valid_dtype(const OperationInfo& operation, const Operand& operand, DType dtype);
-std::size_t operand_index(const OperationInfo& operation, std::string_view name);
 
 }  // namespace rowjit::detail

@@ -9,10 +9,10 @@
 namespace rowjit::detail {
 
 BoundOperand bind_number(const OperationInfo& operation, const Operand& operand,
-                         const Argument* argument) {
-  const auto* integer = argument != nullptr ? std::get_if<std::int64_t>(&argument->value) : nullptr;
-  const auto* real =
-      argument != nullptr ? std::get_if<double>(&argument->value) : &operand.default_value;
+                         const Given::Value& value) {
+  const auto* integer = std::get_if<std::int64_t>(&value);
+  const auto* real = std::holds_alternative<Given::LeftOut>(value) ? &operand.default_value
+                                                                   : std::get_if<double>(&value);
   if (integer == nullptr && real == nullptr) {
     reject("{}: {} must be a number, not a tensor", operation.name, operand.name);
   }
@@ -24,7 +24,7 @@ BoundOperand bind_number(const OperationInfo& operation, const Operand& operand,
   if (number < operand.least) require(false, fmt::format("at least {}", operand.least));
   if (number > operand.most) require(false, fmt::format("at most {}", operand.most));
 
-  BoundOperand bound{&operand, operand.dtype.value(), nullptr, 0, 0};
+  BoundOperand bound{&operand, operand.dtype.value(), 0, 0, 0, nullptr, 0};
   if (!is_integer(bound.dtype)) {
     require(std::abs(number) <= std::numeric_limits<float>::max(), "finite in f32");
     bound.real = static_cast<float>(number);

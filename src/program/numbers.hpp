@@ -4,10 +4,9 @@
 
 namespace rowjit::detail {
 
-// The operand's value in a call, or its default if `argument` is null. Throws if it is out of
-// range.
+// The operand's value in a call, or its default if it is left out. Throws if it is out of range.
 BoundOperand bind_number(const OperationInfo& operation, const Operand& operand,
-                         const Argument* argument);
+                         const Given::Value& value);
 
 bool is_default(const BoundOperand& number);
 

@@ -3,36 +3,15 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "program/binding.hpp"
 #include "program/program.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit::detail {
 namespace {
 
-// The bytes from a tensor's lowest element to its highest.
-struct Footprint {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-  bool has_gaps = false;
-};
-
 std::int64_t row_length(const Binding& binding, std::size_t index) {
   return varies_by_column(binding.operands()[index].operand->extent) ? binding.cols() : 1;
-}
-
-Footprint footprint_of(const Binding& binding, std::size_t index) {
-  const BoundOperand& bound = binding.operands()[index];
-  std::int64_t elements = row_length(binding, index);
-  std::int64_t lowest = 0;
-  std::int64_t highest = elements;
-  for (const RowAxis& axis : binding.axes()) {
-    const std::int64_t reach = axis.strides[index] * (axis.size - 1);
-    (reach < 0 ? lowest : highest) += reach;
-    if (reach != 0) elements *= axis.size;
-  }
-  const auto address = reinterpret_cast<std::uintptr_t>(bound.data);
-  const std::size_t size = size_of(bound.dtype);
-  return {address + lowest * size, address + highest * size, highest - lowest > elements};
 }
 
 // Each axis must step over all that the axes with smaller strides span.
@@ -48,12 +27,44 @@ bool overlaps_itself(const Binding& binding, std::size_t index) {
   });
 }
 
+Footprint footprint_of(const Binding& binding, std::size_t index) {
+  const BoundOperand& bound = binding.operands()[index];
+  std::int64_t elements = row_length(binding, index);
+  std::int64_t lowest = 0;
+  std::int64_t highest = elements;
+  for (const RowAxis& axis : binding.axes()) {
+    const std::int64_t reach = axis.strides[index] * (axis.size - 1);
+    (reach < 0 ? lowest : highest) += reach;
+    if (reach != 0) elements *= axis.size;
+  }
+  const bool is_output = bound.operand->role == Role::output;
+  return {.operand = index,
+          .begin = lowest * bound.element_bytes,
+          .end = highest * bound.element_bytes,
+          .has_gaps = highest - lowest > elements,
+          .is_output = is_output,
+          .overlaps_itself =
+              is_output && varies_by_row(bound.operand->extent) && overlaps_itself(binding, index)};
+}
+
+struct AddressRange {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+
+  bool meets(const AddressRange& other) const { return begin < other.end && other.begin < end; }
+};
+
+AddressRange range_of(const Binding& binding, const Footprint& footprint) {
+  const auto address = reinterpret_cast<std::uintptr_t>(binding.operands()[footprint.operand].data);
+  return {address + footprint.begin, address + footprint.end};
+}
+
 bool is_in_place(const Binding& binding, std::size_t output, std::size_t input) {
   const BoundOperand& a = binding.operands()[output];
   const BoundOperand& b = binding.operands()[input];
   return b.operand->role == Role::input && a.data == b.data &&
          a.operand->extent == Extent::matrix && b.operand->extent == Extent::matrix &&
-         size_of(a.dtype) == size_of(b.dtype) &&
+         a.element_bytes == b.element_bytes &&
          std::ranges::all_of(binding.axes(), [&](const RowAxis& axis) {
            return axis.strides[output] == axis.strides[input];
          });
@@ -64,47 +75,60 @@ bool first_rows_overlap(const Binding& binding, std::size_t a, std::size_t b) {
     const BoundOperand& bound = binding.operands()[outer];
     const auto distance = reinterpret_cast<std::uintptr_t>(binding.operands()[inner].data) -
                           reinterpret_cast<std::uintptr_t>(bound.data);
-    return distance < row_length(binding, outer) * size_of(bound.dtype);
+    return distance < row_length(binding, outer) * std::size_t{bound.element_bytes};
   };
   return starts_within(a, b) || starts_within(b, a);
 }
 
+const std::string& operand_name(const Binding& binding, const Footprint& footprint) {
+  return binding.operands()[footprint.operand].operand->name;
+}
+
+// For two tensors whose ranges meet.
+void require_no_clash(std::string_view operation, const Binding& binding, const Footprint& written,
+                      const Footprint& used) {
+  if (is_in_place(binding, written.operand, used.operand)) return;
+  if ((!written.has_gaps && !used.has_gaps) ||
+      first_rows_overlap(binding, written.operand, used.operand)) {
+    reject(
+        "{}: {} overlaps {}; an output may share memory only with a matrix input of the same "
+        "address, element size and strides",
+        operation, operand_name(binding, written), operand_name(binding, used));
+  }
+}
+
+void require_scratch_apart(std::string_view operation, const Binding& binding,
+                           std::span<const Footprint> footprints) {
+  const auto address = reinterpret_cast<std::uintptr_t>(binding.scratch().data);
+  const AddressRange scratch{address, address + binding.scratch().bytes};
+  for (const Footprint& used : footprints) {
+    if (!used.has_gaps && scratch.begin < scratch.end && scratch.meets(range_of(binding, used))) {
+      reject("{}: scratch overlaps {}", operation, operand_name(binding, used));
+    }
+  }
+}
+
 }  // namespace
 
-void require_safe_outputs(std::string_view operation, const Binding& binding) {
-  if (binding.rows() == 0) return;
-  const auto operands = binding.operands();
-  std::array<Footprint, max_operands> footprints;
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (operands[i].data != nullptr) footprints[i] = footprint_of(binding, i);
+void Footprints::measure(const Binding& binding) {
+  for (std::size_t i = 0; i < binding.operands().size() && binding.rows() > 0; ++i) {
+    if (binding.operands()[i].data != nullptr) footprints_[count_++] = footprint_of(binding, i);
   }
+}
 
-  const auto scratch = reinterpret_cast<std::uintptr_t>(binding.scratch().data);
-  for (std::size_t i = 0; i < operands.size() && scratch != 0; ++i) {
-    const Footprint& used = footprints[i];
-    if (!used.has_gaps &&
-        std::max(used.begin, scratch) < std::min(used.end, scratch + binding.scratch().bytes)) {
-      reject("{}: scratch overlaps {}", operation, operands[i].operand->name);
+void Footprints::require_safe_outputs(std::string_view operation, const Binding& binding) const {
+  const auto footprints = std::span(footprints_).first(count_);
+  if (binding.scratch().data != nullptr) require_scratch_apart(operation, binding, footprints);
+  for (const Footprint& written : footprints) {
+    if (!written.is_output) continue;
+    if (written.overlaps_itself) {
+      reject("{}: the strides of {} make its rows overlap or interleave", operation,
+             operand_name(binding, written));
     }
-  }
-
-  for (std::size_t output = 0; output < operands.size(); ++output) {
-    if (operands[output].operand->role != Role::output) continue;
-    const std::string& name = operands[output].operand->name;
-    const Footprint& written = footprints[output];
-    if (varies_by_row(operands[output].operand->extent) && overlaps_itself(binding, output)) {
-      reject("{}: the strides of {} make its rows overlap or interleave", operation, name);
-    }
-    for (std::size_t other = 0; other < operands.size(); ++other) {
-      const Footprint& used = footprints[other];
-      if (other == output || used.end <= written.begin || written.end <= used.begin) continue;
-      const bool is_sure =
-          (!written.has_gaps && !used.has_gaps) || first_rows_overlap(binding, output, other);
-      if (is_sure && !is_in_place(binding, output, other)) {
-        reject(
-            "{}: {} overlaps {}; an output may share memory only with a matrix input of the same "
-            "address, element size and strides",
-            operation, name, operands[other].operand->name);
+    const AddressRange range = range_of(binding, written);
+    for (const Footprint& used : footprints) {
+      if (&used != &written && range.meets(range_of(binding, used))) {
+        require_no_clash(operation, binding, written, used);
       }
     }
   }

@@ -47,9 +47,8 @@ DType parse_dtype(std::string_view name) {
   detail::reject("{}", detail::unknown_name("dtype", name, detail::names_in(dtypes)));
 }
 
-Dims::Dims(std::span<const std::int64_t> values) : size_(values.size()) {
-  if (size_ > max_rank) detail::reject("a view has {} axes; the limit is {}", size_, max_rank);
-  std::ranges::copy(values, values_.begin());
+void Dims::reject_rank(std::size_t rank) {
+  detail::reject("a view has {} axes; the limit is {}", rank, max_rank);
 }
 
 }  // namespace rowjit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "plan/alignment.hpp"
 #include "runtime/sequence.hpp"
@@ -53,13 +54,31 @@ CUlaunchConfig config_of(const Launch& launch, Stream stream) {
   return config;
 }
 
+// Safe for any of rowjit's kernels, because each waits for the one before it by itself.
+CUlaunchAttribute dependent_launch{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                   .pad = {},
+                                   .value = {.programmaticStreamSerializationAllowed = 1}};
+
 // For a thread that has no context: any tensor's memory tells which GPU is meant.
 const void* some_memory(const Binding& binding) {
   const auto operands = binding.operands();
-  const auto is_there = [&](const BoundOperand& bound) {
-    return bound.data != nullptr && (binding.rows() > 0 || !varies_by_row(bound.operand->extent));
+  if (binding.rows() > 0) return operands.front().data;
+  const auto is_there = [](const BoundOperand& bound) {
+    return bound.data != nullptr && !varies_by_row(bound.operand->extent);
   };
   return std::ranges::find_if(operands, is_there)->data;
+}
+
+void require_signature(const Operation& operation, Signature call, Signature kernel) {
+  for (std::size_t i = 0; call != kernel && i < operation.operands.size(); ++i) {
+    const auto given = call[i];
+    const auto wanted = kernel[i];
+    if (given != wanted) {
+      reject("{}: {} is {} in this call, but {} in this kernel", operation.name,
+             operation.operands[i].name, given ? name_of(*given) : "absent",
+             wanted ? name_of(*wanted) : "absent");
+    }
+  }
 }
 
 void require_target(const Driver& driver, CUdevice device, const Target& target) {
@@ -85,22 +104,17 @@ CompiledKernel::CompiledKernel(const Spec& spec, std::shared_ptr<const Compiler>
   }
 }
 
-void CompiledKernel::require_fits(const Binding& binding) const {
+void CompiledKernel::require_fits(const CheckedCall& call) const {
+  const Binding& binding = call.binding();
   const Spec& spec = blueprint_.spec;
   const Operation& operation = *spec.operation;
-  for (std::size_t i = 0; i < operation.operands.size(); ++i) {
-    const auto given = binding.signature()[i];
-    const auto wanted = spec.signature[i];
-    if (given != wanted) {
-      reject("{}: {} is {} in this call, but {} in this kernel", operation.name,
-             operation.operands[i].name, given ? name_of(*given) : "absent",
-             wanted ? name_of(*wanted) : "absent");
-    }
-  }
+  require_signature(operation, binding.signature(), spec.signature);
   if (binding.cols() != spec.problem.cols) {
     reject("{}: {} has {} columns, but this kernel takes {}", operation.name,
            operation.operands[0].name, binding.cols(), spec.problem.cols);
   }
+  if (call.spec().alignment <= blueprint_.plan.alignment) return;
+  // The kernel's vectors may be narrower than those for which the call's class was found.
   const Alignment alignment = alignment_of(binding, blueprint_.plan.vector_width);
   if (binding.rows() != 0 && alignment > blueprint_.plan.alignment) {
     reject(
@@ -110,21 +124,25 @@ void CompiledKernel::require_fits(const Binding& binding) const {
   }
 }
 
-void CompiledKernel::launch(const Binding& binding, Stream stream) const {
+void CompiledKernel::launch(const Binding& binding, Stream stream, bool is_dependent) const {
   if (binding.is_idle()) return;
   const Driver& driver = Driver::instance();
   const StreamScope scope(driver, stream, some_memory(binding));
   const CUdevice device = scope.device();
   const CompiledKernel& kernel = runnable_on(driver, device);
-  for_each_launch(kernel.blueprint_, binding, kernel.resident_clusters_[device],
-                  [&](const Launch& launch, void** parameters) {
-                    const CUlaunchConfig config = config_of(launch, stream);
-                    CUkernel handle = kernel.handles_[static_cast<std::size_t>(launch.step)];
-                    driver.check(
-                        driver.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(handle),
-                                                parameters, nullptr),
-                        "cuLaunchKernelEx");
-                  });
+  const auto queue = [&](const Launch& launch, void** parameters) {
+    CUlaunchConfig config = config_of(launch, stream);
+    // A later launch of the call follows one of rowjit's own, so it costs no other kernel anything.
+    if (std::exchange(is_dependent, true)) {
+      config.attrs = &dependent_launch;
+      config.numAttrs = 1;
+    }
+    CUkernel handle = kernel.handles_[static_cast<std::size_t>(launch.step)];
+    driver.check(
+        driver.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(handle), parameters, nullptr),
+        "cuLaunchKernelEx");
+  };
+  for_each_launch(kernel.blueprint_, binding, kernel.resident_clusters_[device], queue);
 }
 
 const CompiledKernel& CompiledKernel::runnable_on(const Driver& driver, CUdevice device) const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "runtime/checked_call.hpp"
 #include "runtime/compiler.hpp"
 #include "runtime/driver.hpp"
 
@@ -22,9 +23,10 @@ class CompiledKernel {
 
   // Throws unless the call has the operands, the row length and the alignment that the kernel
   // needs.
-  void require_fits(const Binding& binding) const;
+  void require_fits(const CheckedCall& call) const;
 
-  void launch(const Binding& binding, Stream stream) const;
+  // With `is_dependent`, the first launch may start before the stream's last kernel has finished.
+  void launch(const Binding& binding, Stream stream, bool is_dependent) const;
 
  private:
   static constexpr int max_devices = 128;

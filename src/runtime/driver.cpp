@@ -42,6 +42,12 @@ const Driver& Driver::instance() {
   return *driver;
 }
 
+int Driver::count_devices() const {
+  int count = 0;
+  check(cuDeviceGetCount(&count), "cuDeviceGetCount");
+  return count;
+}
+
 StreamScope::StreamScope(const Driver& driver, Stream stream, const void* data) : driver_(driver) {
   driver.check(driver.cuCtxGetCurrent(&before_), "cuCtxGetCurrent");
   if (!is_default(stream)) {
@@ -52,11 +58,8 @@ StreamScope::StreamScope(const Driver& driver, Stream stream, const void* data) 
   if (during_ != before_) driver.check(driver.cuCtxSetCurrent(during_), "cuCtxSetCurrent");
 }
 
-StreamScope::~StreamScope() {
-  if (during_ != before_) driver_.cuCtxSetCurrent(before_);
-}
-
 CUdevice StreamScope::device() const {
+  if (driver_.device_count == 1) return 0;
   CUdevice device = 0;
   driver_.check(driver_.cuCtxGetDevice(&device), "cuCtxGetDevice");
   return device;

@@ -15,6 +15,7 @@ class Driver : public DriverLibrary {
   ROWJIT_DRIVER_FUNCTION(cuCtxSetCurrent, 4000);
   ROWJIT_DRIVER_FUNCTION(cuCtxGetDevice, 2000);
   ROWJIT_DRIVER_FUNCTION(cuDeviceGetAttribute, 2000);
+  ROWJIT_DRIVER_FUNCTION(cuDeviceGetCount, 2000);
   ROWJIT_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain, 7000);
   ROWJIT_DRIVER_FUNCTION(cuKernelGetFunction, 12000);
   ROWJIT_DRIVER_FUNCTION(cuKernelSetAttribute, 12000);
@@ -26,6 +27,11 @@ class Driver : public DriverLibrary {
   ROWJIT_DRIVER_FUNCTION(cuPointerGetAttribute, 4000);
   ROWJIT_DRIVER_FUNCTION(cuStreamGetCtx, 9020);
   ROWJIT_DRIVER_FUNCTION(cuThreadExchangeStreamCaptureMode, 10010);
+
+  const int device_count = count_devices();
+
+ private:
+  int count_devices() const;
 };
 
 // Makes a stream's context current for its lifetime. For a default stream on a thread that has no
@@ -35,7 +41,9 @@ class StreamScope {
   StreamScope(const Driver& driver, Stream stream, const void* data);
   StreamScope(const StreamScope&) = delete;
   StreamScope& operator=(const StreamScope&) = delete;
-  ~StreamScope();
+  ~StreamScope() {
+    if (during_ != before_) driver_.cuCtxSetCurrent(before_);
+  }
 
   CUdevice device() const;
 

@@ -30,40 +30,41 @@ Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums
     if (size(inner_) > size(outer_)) outer_ = inner_;
     inner_ = axis;
   }
-  std::int64_t room = limit / plan.cluster;
+  // Divisions are slow, and nearly every call fits in one grid.
+  const bool fits = binding.rows() * plan.cluster <= limit;
+  std::int64_t room = fits ? limit : limit / plan.cluster;
   for (const std::size_t axis : {inner_, outer_}) {
     if (axis == no_axis) continue;
     cursors_[axis].step = std::min(size(axis), room);
-    room /= cursors_[axis].step;
+    if (!fits) room /= cursors_[axis].step;
   }
 
+  static constexpr RowAxis single_row{};
+  const auto& outer_strides = (outer_ == no_axis ? single_row : axes[outer_]).strides;
+  const auto& inner_strides = (inner_ == no_axis ? single_row : axes[inner_]).strides;
   parameters_[0] = &rows_;
   const auto operands = binding.operands();
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const BoundOperand& bound = operands[i];
-    const void* scalar = &bound.real;
-    if (is_integer(bound.dtype)) scalar = &bound.integer;
+    const void* parameter = &tensors_[i];
+    if (bound.is_tensor()) {
+      tensors_[i] = {bound.data, outer_strides[i], inner_strides[i]};
+    } else if (is_integer(bound.dtype)) {
+      parameter = &bound.integer;
+    } else {
+      parameter = &bound.real;
+    }
     // The driver only reads through these pointers.
-    parameters_[i + 1] = bound.operand->is_number() ? const_cast<void*>(scalar) : &tensors_[i];
+    parameters_[i + 1] = const_cast<void*>(parameter);
   }
   parameters_[operands.size() + 1] = sums;
 }
 
 bool Launches::next() {
-  if (std::exchange(has_started_, true) && !advance()) return false;
+  if (std::exchange(has_started_, true) && (rows_.count == binding_.rows() || !advance()))
+    return false;
   rows_ = rows_parameter(binding_.rows() == 0 ? 0 : length_along(outer_), length_along(inner_));
   blocks_ = (rows_.count + plan_.rows_per_block - 1) / plan_.rows_per_block * plan_.cluster;
-
-  const auto operands = binding_.operands();
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    std::int64_t offset = 0;
-    for (std::size_t axis = 0; axis < binding_.axes().size(); ++axis) {
-      offset += cursors_[axis].start * stride_along(axis, i);
-    }
-    tensors_[i] = {
-        operands[i].data + offset * static_cast<std::int64_t>(size_of(operands[i].dtype)),
-        stride_along(outer_, i), stride_along(inner_, i)};
-  }
   return true;
 }
 
@@ -71,10 +72,24 @@ bool Launches::advance() {
   for (std::size_t axis = binding_.axes().size(); axis-- > 0;) {
     Cursor& cursor = cursors_[axis];
     cursor.start += cursor.step;
-    if (cursor.start < binding_.axes()[axis].size) return true;
+    if (cursor.start < binding_.axes()[axis].size) {
+      move_tensors();
+      return true;
+    }
     cursor.start = 0;
   }
   return false;
+}
+
+void Launches::move_tensors() {
+  const auto operands = binding_.operands();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    std::int64_t offset = 0;
+    for (std::size_t axis = 0; axis < binding_.axes().size(); ++axis) {
+      offset += cursors_[axis].start * binding_.axes()[axis].strides[i];
+    }
+    tensors_[i].data = operands[i].data + offset * operands[i].element_bytes;
+  }
 }
 
 std::uint32_t Launches::length_along(std::size_t axis) const {
@@ -82,10 +97,6 @@ std::uint32_t Launches::length_along(std::size_t axis) const {
   const Cursor& cursor = cursors_[axis];
   return static_cast<std::uint32_t>(
       std::min(cursor.step, binding_.axes()[axis].size - cursor.start));
-}
-
-std::int64_t Launches::stride_along(std::size_t axis, std::size_t operand) const {
-  return axis == no_axis ? 0 : binding_.axes()[axis].strides[operand];
 }
 
 }  // namespace rowjit::detail

@@ -56,8 +56,8 @@ class Launches {
   static constexpr std::size_t no_axis = Dims::max_rank;
 
   bool advance();
+  void move_tensors();
   std::uint32_t length_along(std::size_t axis) const;
-  std::int64_t stride_along(std::size_t axis, std::size_t operand) const;
 
   const Binding& binding_;
   const Plan& plan_;

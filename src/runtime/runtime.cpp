@@ -1,55 +1,11 @@
 #include "rowjit/runtime.hpp"
 
-#include <shared_mutex>
-#include <unordered_map>
-
-#include "runtime/compiled_kernel.hpp"
+#include "runtime/kernel_store.hpp"
 
 namespace rowjit {
-namespace detail {
 
-// The memory cache. One kernel compiles once, and different kernels compile at the same time.
-class KernelStore {
- public:
-  explicit KernelStore(const RuntimeOptions& options)
-      : compiler_(std::make_shared<const Compiler>(options)) {}
-
-  // The reference lasts as long as the store.
-  const std::shared_ptr<const CompiledKernel>& get(const Spec& spec) {
-    Slot& slot = slot_for(spec);
-    if (!slot.is_ready.load()) {
-      const std::lock_guard lock(slot.compiling);
-      if (!slot.kernel) slot.kernel = std::make_shared<const CompiledKernel>(spec, compiler_);
-      slot.is_ready.store(true);
-    }
-    return slot.kernel;
-  }
-
- private:
-  struct Slot {
-    std::atomic<bool> is_ready = false;
-    std::mutex compiling;
-    std::shared_ptr<const CompiledKernel> kernel;
-  };
-
-  Slot& slot_for(const Spec& spec) {
-    {
-      const std::shared_lock lock(mutex_);
-      if (const auto found = slots_.find(spec); found != slots_.end()) return found->second;
-    }
-    const std::lock_guard lock(mutex_);
-    return slots_[spec];
-  }
-
-  std::shared_ptr<const Compiler> compiler_;
-  std::shared_mutex mutex_;
-  std::unordered_map<Spec, Slot, SpecHash> slots_;
-};
-
-}  // namespace detail
-
-Kernel::Kernel(std::shared_ptr<const detail::CompiledKernel> compiled)
-    : compiled_(std::move(compiled)) {}
+Kernel::Kernel(std::shared_ptr<const detail::CompiledKernel> compiled, bool dependent_launch)
+    : compiled_(std::move(compiled)), dependent_launch_(dependent_launch) {}
 
 const Plan& Kernel::plan() const { return compiled_->blueprint().plan; }
 
@@ -74,23 +30,22 @@ std::string Kernel::ptx() const {
 bool Kernel::from_disk() const { return compiled_->from_disk(); }
 
 void Kernel::launch(Arguments arguments, Stream stream) const {
-  const detail::Binding binding = compiled_->blueprint().spec.operation->bind(arguments);
-  compiled_->require_fits(binding);
-  compiled_->launch(binding, stream);
+  const detail::Operation& operation = *compiled_->blueprint().spec.operation;
+  const detail::CheckedCall call(operation, detail::Given(operation, arguments));
+  compiled_->require_fits(call);
+  compiled_->launch(call.binding(), stream, dependent_launch_);
 }
 
 Runtime::Runtime(const RuntimeOptions& options)
     : store_(std::make_shared<detail::KernelStore>(options)) {}
 
 Kernel Runtime::kernel(const Request& request) const {
-  return Kernel(store_->get(detail::Spec::of(request)));
+  return {store_->get(detail::Spec::of(request)), store_->dependent_launch()};
 }
 
 void Runtime::run(std::string_view op, Arguments arguments, Stream stream) const {
   const detail::Operation& operation = detail::find_operation(op);
-  const detail::Binding binding = operation.bind(arguments);
-  if (binding.is_idle()) return;
-  store_->get(detail::Spec::of(operation, binding))->launch(binding, stream);
+  store_->run(operation, detail::Given(operation, arguments), stream);
 }
 
 const Runtime& default_runtime() {

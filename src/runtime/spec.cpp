@@ -2,11 +2,35 @@
 
 #include "jit/device_library.hpp"
 #include "plan/alignment.hpp"
+#include "runtime/checked_call.hpp"
 #include "runtime/scratch.hpp"
 #include "support/errors.hpp"
+#include "support/growing_table.hpp"
 
 namespace rowjit {
 namespace detail {
+namespace {
+
+// All that a program depends on.
+struct ProgramKey {
+  const Operation* operation;
+  Signature signature;
+
+  std::size_t hash() const {
+    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.bits());
+  }
+  bool operator==(const ProgramKey&) const = default;
+};
+
+// Building a program takes many times as long as a launch, and training asks before each backward.
+SumCounts sum_counts_of(const Operation& operation, Signature signature) {
+  // Never destroyed: other threads may still ask while the process exits.
+  static auto& known = *new GrowingTable<ProgramKey, SumCounts>;
+  return known.get({&operation, signature},
+                   [&] { return operation.program(signature).sum_counts(); });
+}
+
+}  // namespace
 
 Spec Spec::of(const Request& request) {
   const Operation& operation = find_operation(request.op);
@@ -16,8 +40,7 @@ Spec Spec::of(const Request& request) {
   }
   const Signature signature = operation.signature(request.dtype, request.options);
   // As alignment_of would have it, so that a request and a call for the same kernel are equal.
-  const bool ends_inside_vector =
-      request.cols % full_vector_width(operation.program(signature)) != 0;
+  const bool ends_inside_vector = request.cols % full_vector_width(operation, signature) != 0;
   const Alignment alignment =
       std::max(request.alignment.value_or(Alignment::aligned),
                ends_inside_vector ? Alignment::shifted : Alignment::aligned);
@@ -31,21 +54,22 @@ Spec Spec::of(const Request& request) {
 }
 
 Spec Spec::of(const Operation& operation, const Binding& binding) {
-  return {&operation,
-          binding.signature(),
-          {.cols = binding.cols(),
-           .alignment = alignment_of(binding, full_vector_width(binding)),
-           .regime = regime_of(binding.rows())}};
+  return CallSpec::of(operation, binding).whole();
+}
+
+CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
+  return {&operation, binding.signature(), binding.cols(),
+          alignment_of(binding, full_vector_width(binding)), regime_of(binding.rows())};
+}
+
+Spec CallSpec::whole() const {
+  return {operation, signature, {.cols = cols, .alignment = alignment, .regime = regime}};
 }
 
 std::size_t SpecHash::operator()(const Spec& spec) const {
-  std::size_t hash = std::hash<const Operation*>{}(spec.operation);
-  const auto mix = [&](auto value) { hash = hash * 31 + static_cast<std::size_t>(value); };
-  mix(spec.problem.cols);
-  mix(spec.problem.alignment);
-  mix(spec.problem.regime);
-  for (const auto& dtype : spec.signature) mix(dtype ? static_cast<int>(*dtype) + 1 : 0);
-  return hash;
+  const Problem& problem = spec.problem;
+  return CallSpec{spec.operation, spec.signature, problem.cols, problem.alignment, problem.regime}
+      .hash();
 }
 
 Blueprint::Blueprint(const Spec& spec)
@@ -87,8 +111,9 @@ Request request_for(std::string_view op, Arguments arguments) {
 
 std::size_t scratch_bytes(std::string_view op, Arguments arguments) {
   const detail::Operation& operation = detail::find_operation(op);
-  const detail::Binding binding = operation.bind(arguments);
-  return detail::ScratchLayout(operation.program(binding.signature()).sum_counts(), binding)
+  const detail::CheckedCall call(operation, detail::Given(operation, arguments));
+  const detail::Binding& binding = call.binding();
+  return detail::ScratchLayout(detail::sum_counts_of(operation, binding.signature()), binding)
       .bytes();
 }
 
@@ -97,7 +122,10 @@ std::vector<Operand> operands_of(const Request& request) {
   return spec.operation->program(spec.signature).operands;
 }
 
-Plan plan_of(const Request& request) { return detail::Blueprint(detail::Spec::of(request)).plan; }
+Plan plan_of(const Request& request) {
+  const auto spec = detail::Spec::of(request);
+  return detail::make_plan(spec.operation->program(spec.signature), spec.problem);
+}
 
 std::string source_of(const Request& request) {
   return detail::Blueprint(detail::Spec::of(request)).source.text;

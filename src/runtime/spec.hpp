@@ -8,6 +8,7 @@
 #include "ops/operation.hpp"
 #include "plan/planner.hpp"
 #include "rowjit/request.hpp"
+#include "support/hashing.hpp"
 
 namespace rowjit::detail {
 
@@ -20,6 +21,24 @@ struct Spec {
   static Spec of(const Operation& operation, const Binding& binding);
 
   bool operator==(const Spec&) const = default;
+};
+
+// The parts of a Spec in which calls can differ.
+struct CallSpec {
+  const Operation* operation;
+  Signature signature;
+  std::int64_t cols;
+  Alignment alignment;
+  Regime regime;
+
+  static CallSpec of(const Operation& operation, const Binding& binding);
+
+  Spec whole() const;
+  std::size_t hash() const {
+    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.bits(), cols, alignment,
+                   regime);
+  }
+  bool operator==(const CallSpec&) const = default;
 };
 
 struct SpecHash {

@@ -35,6 +35,10 @@ void* DriverLibrary::find(const char* name, int version) const {
   return address;
 }
 
+void DriverLibrary::report(CUresult result, std::string_view call) const {
+  fail(ErrorKind::driver, "{} failed: {}", call, describe(result));
+}
+
 std::string DriverLibrary::describe(CUresult result) const {
   const char* name = nullptr;
   const char* text = nullptr;

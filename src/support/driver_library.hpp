@@ -26,13 +26,14 @@ class DriverLibrary {
   static int version();
 
   void check(CUresult result, std::string_view call) const {
-    if (result != CUDA_SUCCESS) fail(ErrorKind::driver, "{} failed: {}", call, describe(result));
+    if (result != CUDA_SUCCESS) report(result, call);
   }
 
  protected:
   void* find(const char* name, int version) const;
 
  private:
+  [[noreturn]] void report(CUresult result, std::string_view call) const;
   std::string describe(CUresult result) const;
 
   SharedLibrary library_;

@@ -1,4 +1,5 @@
 // Streams, contexts, threads and graphs, through the public interface.
+#include <array>
 #include <future>
 
 #include "gpu/fixtures.hpp"
@@ -41,6 +42,64 @@ struct Cuda : detail::DriverLibrary {
   }
 
   void synchronize() const { REQUIRE(cuCtxSynchronize() == CUDA_SUCCESS); }
+};
+
+// Lets the next kernel start at once, and copies its words only a millisecond later.
+class LateCopy : detail::DriverLibrary {
+ public:
+  LateCopy() {
+    check(cuModuleLoadData(&module_, ptx), "cuModuleLoadData");
+    check(cuModuleGetFunction(&function_, module_, "late_copy"), "cuModuleGetFunction");
+  }
+  LateCopy(const LateCopy&) = delete;
+  LateCopy& operator=(const LateCopy&) = delete;
+  ~LateCopy() { cuModuleUnload(module_); }
+
+  void launch(void* to, void* from, std::uint32_t words, Stream stream) const {
+    std::array<void*, 3> parameters{&to, &from, &words};
+    check(cuLaunchKernel(function_, 1, 1, 1, 1024, 1, 1, 0, stream, parameters.data(), nullptr),
+          "cuLaunchKernel");
+  }
+
+ private:
+  static constexpr const char* ptx = R"(.version 8.0
+.target sm_90
+.address_size 64
+.visible .entry late_copy(.param .u64 to, .param .u64 from, .param .u32 words) {
+  .reg .u64 %to, %from, %address, %now, %deadline;
+  .reg .b32 %words, %index, %step, %word;
+  .reg .pred %is_early, %is_past_end;
+  griddepcontrol.launch_dependents;
+  mov.u64 %deadline, %globaltimer;
+  add.u64 %deadline, %deadline, 1000000;
+linger:
+  mov.u64 %now, %globaltimer;
+  setp.lt.u64 %is_early, %now, %deadline;
+  @%is_early bra linger;
+  ld.param.u64 %to, [to];
+  ld.param.u64 %from, [from];
+  ld.param.u32 %words, [words];
+  mov.u32 %index, %tid.x;
+  mov.u32 %step, %ntid.x;
+copy_word:
+  setp.ge.u32 %is_past_end, %index, %words;
+  @%is_past_end ret;
+  mad.wide.u32 %address, %index, 4, %from;
+  ld.global.u32 %word, [%address];
+  mad.wide.u32 %address, %index, 4, %to;
+  st.global.u32 [%address], %word;
+  add.u32 %index, %index, %step;
+  bra copy_word;
+}
+)";
+
+  ROWJIT_DRIVER_FUNCTION(cuLaunchKernel, 4000);
+  ROWJIT_DRIVER_FUNCTION(cuModuleGetFunction, 2000);
+  ROWJIT_DRIVER_FUNCTION(cuModuleLoadData, 2000);
+  ROWJIT_DRIVER_FUNCTION(cuModuleUnload, 2000);
+
+  CUmodule module_ = nullptr;
+  CUfunction function_ = nullptr;
 };
 
 // Long enough for the largest cluster, which needs an attribute set on each device.
@@ -87,6 +146,45 @@ TEST_CASE("a graph replays on new inputs, and outlives its runtime", "[launch]")
   CHECK_FALSE(is_right("softmax", x.view(), y.view()));
   REQUIRE(cuda.cuGraphLaunch(graph.get(), gpu().stream()) == CUDA_SUCCESS);
   CHECK(is_right("softmax", x.view(), y.view()));
+}
+
+TEST_CASE("a dependent launch sees what the kernel before it writes late", "[launch]") {
+  const bool is_captured = GENERATE(false, true);
+  const std::int64_t cols = GENERATE(std::int64_t{4096}, std::int64_t{long_row});
+  CAPTURE(is_captured, cols);
+  constexpr std::int64_t rows = 8;
+  const Cuda cuda;
+  // The last row of each is the weight.
+  const Matrix inputs = Matrix(DType::f32, rows + 1, cols).randomize(1);
+  const Matrix new_inputs = Matrix(DType::f32, rows + 1, cols).randomize(2);
+  const Matrix y(DType::f32, rows, cols);
+  const Matrix expected(DType::f32, rows, cols);
+  Stream stream = gpu().stream();
+  const auto normalize = [&](const Matrix& from, const Matrix& to, const Runtime& runtime) {
+    const View weight{from.rows(rows, 1).data, DType::f32, {cols}};
+    rms_norm(from.rows(0, rows), to.view(),
+             {.weight = weight, .stream = stream, .runtime = &runtime});
+  };
+  normalize(new_inputs, expected, default_runtime());
+
+  // Warm, so that the launch follows the copy's at once.
+  const Runtime dependent({.dependent_launch = true});
+  normalize(inputs, y, dependent);
+  CHECK_FALSE(same_bits(y.view(), expected.view()));
+
+  const LateCopy copy;
+  const auto queue = [&] {
+    copy.launch(inputs.view().data, new_inputs.view().data, (rows + 1) * cols, stream);
+    normalize(inputs, y, dependent);
+  };
+  if (is_captured) {
+    const auto graph = cuda.capture(stream, queue);
+    REQUIRE(cuda.cuGraphLaunch(graph.get(), stream) == CUDA_SUCCESS);
+    cuda.synchronize();
+  } else {
+    queue();
+  }
+  CHECK(same_bits(y.view(), expected.view()));
 }
 
 TEST_CASE("a thread without a context can launch", "[launch]") {

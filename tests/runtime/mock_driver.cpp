@@ -1,8 +1,10 @@
 #include "mock_driver.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -31,6 +33,18 @@ CUresult give(T* destination, Value value) {
   return CUDA_SUCCESS;
 }
 
+int device_count() {
+  const char* pretended = std::getenv("MOCK_DEVICE_COUNT");
+  return pretended != nullptr ? std::atoi(pretended) : 1;
+}
+
+bool is_dependent(const CUlaunchConfig& config) {
+  return std::ranges::any_of(std::span(config.attrs, config.numAttrs), [](const auto& attribute) {
+    return attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+           attribute.value.programmaticStreamSerializationAllowed == 1;
+  });
+}
+
 CUresult launch(const CUlaunchConfig* config, CUfunction, void** parameters, void**) {
   MockDriver& driver = mock_driver();
   if (mock_current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
@@ -40,6 +54,7 @@ CUresult launch(const CUlaunchConfig* config, CUfunction, void** parameters, voi
     std::memcpy(&driver.parameters.at(i), parameters[i], sizeof(void*));
   }
   ++driver.launches;
+  driver.dependent_launches = driver.dependent_launches << 1 | (is_dependent(*config) ? 1 : 0);
   return CUDA_SUCCESS;
 }
 
@@ -58,12 +73,14 @@ void* entry(Lambda lambda) {
 const std::map<std::string_view, void*> functions{
     {"cuCtxGetCurrent", entry([](CUcontext* out) { return give(out, mock_current_context()); })},
     {"cuCtxSetCurrent", entry([](CUcontext in) { return give(&mock_current_context(), in); })},
-    {"cuCtxGetDevice", entry([](CUdevice* out) { return give(out, 0); })},
+    {"cuCtxGetDevice",
+     entry([](CUdevice* out) { return give(out, mock_driver().current_device); })},
     {"cuDeviceGetAttribute", entry([](int* out, CUdevice_attribute which) {
        if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(out, 100);
        const bool is_major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
        return give(out, is_major ? mock_driver().compute_major : 0);
      })},
+    {"cuDeviceGetCount", entry([](int* out) { return give(out, device_count()); })},
     {"cuDevicePrimaryCtxRetain",
      entry([](CUcontext* out) { return give(out, mock_primary_context()); })},
     {"cuKernelGetFunction", entry([] { return CUDA_SUCCESS; })},

@@ -12,6 +12,7 @@ namespace rowjit::testing {
 struct MockDriver {
   int compute_major = 9;
   unsigned largest_cluster = 16;
+  CUdevice current_device = 0;
 
   // What the last launch was. `parameters` has the first 8 bytes of as many as `parameter_count`.
   CUlaunchConfig config{};
@@ -20,6 +21,7 @@ struct MockDriver {
   std::array<const void*, 16> parameters{};
 
   std::atomic<int> launches = 0;
+  unsigned dependent_launches = 0;  // a bit for each launch, with the last one lowest
   int loads = 0;
   int loads_in_strict_capture_mode = 0;
   int large_cluster_permissions = 0;

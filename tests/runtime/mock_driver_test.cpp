@@ -49,18 +49,34 @@ struct Fixture {
   Stream stream = reinterpret_cast<Stream>(this);
 };
 
-// The driver is opened once in a process, so this runs in a fresh one.
-TEST_CASE("a driver that is too old is named beside NVRTC") {
-  const char* name = "with an old driver";
+// The driver is opened once in a process, so a test of another one runs in a fresh process.
+bool passes_with(const char* variable, const char* value, const char* test) {
   const pid_t child = fork();
   if (child == 0) {
-    setenv("MOCK_DRIVER_VERSION", "12040", 1);
-    execl("/proc/self/exe", "test", name, nullptr);
+    setenv(variable, value, 1);
+    execl("/proc/self/exe", "test", test, nullptr);
     _exit(1);
   }
   int status = 1;
   waitpid(child, &status, 0);
-  CHECK(status == 0);
+  return status == 0;
+}
+
+TEST_CASE("a driver that is too old is named beside NVRTC") {
+  CHECK(passes_with("MOCK_DRIVER_VERSION", "12040", "with an old driver"));
+}
+
+TEST_CASE("a kernel is prepared on each GPU that runs it") {
+  CHECK(passes_with("MOCK_DEVICE_COUNT", "2", "with two GPUs"));
+}
+
+TEST_CASE_METHOD(Fixture, "with two GPUs", "[.]") {
+  for (const CUdevice device : {0, 1, 0, 1}) {
+    driver.current_device = device;
+    driver.largest_cluster = device == 0 ? 16 : 8;
+    softmax(long_rows, long_rows, {.runtime = &runtime});
+    CHECK(driver.config.gridDimX == 100 * driver.largest_cluster);
+  }
 }
 
 TEST_CASE("with an old driver", "[.]") {
@@ -137,6 +153,96 @@ TEST_CASE_METHOD(Fixture, "a warm call allocates nothing and loads nothing") {
   const long after = allocations;
   CHECK(after == before);
   CHECK(driver.loads == loads);
+}
+
+TEST_CASE_METHOD(Fixture, "a call with a known layout runs on its own memory and numbers") {
+  driver.parameter_count = 5;
+  for (const std::uintptr_t first : {1, 4, 1}) {
+    for (const std::int64_t ignored : {7, 8}) {
+      cross_entropy(tensor(first, {2, 64}), tensor(first + 1, {2}, DType::i32),
+                    tensor(first + 2, {2}), {.ignore_index = ignored});
+      CHECK(driver.parameters[1] == tensor(first, {}).data);
+      CHECK(driver.parameters[2] == tensor(first + 1, {}).data);
+      CHECK(reinterpret_cast<std::intptr_t>(driver.parameters[3]) == ignored);
+      CHECK(driver.parameters[4] == tensor(first + 2, {}).data);
+    }
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "a call that differs a little from a good one is still checked") {
+  const Kernel kernel = runtime.kernel({"softmax", 64, DType::f32});
+  const View x = tensor(1, {2, 64});
+  const View y = tensor(2, {2, 64});
+  const auto moved = [](View view, int bytes) {
+    view.data = static_cast<std::byte*>(view.data) + bytes;
+    return view;
+  };
+  const auto is_refused = [&](const Argument& wrong, const char* message) {
+    kernel.launch({{"x", x}, {"y", y}});
+    for (int i = 0; i < 2; ++i)
+      CHECK_THROWS_WITH(kernel.launch({{"x", x}, wrong}), containing(message));
+  };
+  is_refused({"y", moved(x, 16)}, "y overlaps x");
+  is_refused({"y", moved(y, 2)}, "not a multiple of its element size");
+  is_refused({"y", moved(y, 4)}, "these tensors are unaligned");
+  is_refused({"y", View{nullptr, y.dtype, y.shape}}, "y is a null pointer");
+  is_refused({"y", View{y.data, DType::f16, y.shape}}, "y is f16 in this call");
+  is_refused({"y", View{y.data, y.dtype, {3, 64}}}, "y has shape (3, 64)");
+  is_refused({"y", View{y.data, y.dtype, y.shape, {32, 1}}}, "make its rows overlap");
+  is_refused({"y", ConstView(y)}, "must be a View");
+
+  const auto total_with = [&](void* scratch) {
+    cross_entropy(x, tensor(2, {2}, DType::i64), tensor(3, {2}),
+                  {.total = tensor(4, {}), .scratch = {scratch, 64}});
+  };
+  total_with(tensor(5, {}).data);
+  CHECK_THROWS_WITH(total_with(x.data), containing("scratch overlaps x"));
+}
+
+TEST_CASE_METHOD(Fixture, "more layouts than are remembered still run, and allocate nothing") {
+  const auto blocks_for = [&](std::int64_t rows) {
+    softmax(tensor(1, {rows, 262144}), tensor(2, {rows, 262144}), {.runtime = &runtime});
+    return driver.config.gridDimX;
+  };
+  const unsigned blocks_per_row = blocks_for(100) / 100;
+  const long before = allocations;
+  int wrong = 0;
+  for (int i = 0; i < 4000; ++i) {
+    const unsigned rows = 100 + i % 2000;
+    wrong += blocks_for(rows) != rows * blocks_per_row ? 1 : 0;
+  }
+  const long after = allocations;
+  CHECK(wrong == 0);
+  CHECK(after == before);
+}
+
+TEST_CASE_METHOD(Fixture, "a launch is dependent if its runtime says so") {
+  const bool is_dependent = GENERATE(false, true);
+  const Runtime chosen({.dependent_launch = is_dependent});
+  const View x = tensor(1, {100, 64});
+  driver.dependent_launches = 0;
+  softmax(x, x, {.runtime = &chosen});
+  chosen.run("softmax", {{"x", x}, {"y", x}});
+  chosen.kernel({"softmax", 64}).launch({{"x", x}, {"y", x}});
+  CHECK(driver.dependent_launches == (is_dependent ? 0b111 : 0));
+
+  driver.dependent_launches = 0;
+  softmax(x, x);
+  CHECK(driver.dependent_launches == 0);
+}
+
+TEST_CASE_METHOD(Fixture, "the later launches of a call are always dependent") {
+  const bool is_dependent = GENERATE(false, true);
+  const Runtime chosen({.dependent_launch = is_dependent});
+  const View x = tensor(1, {1000, 64});
+  driver.dependent_launches = 0;
+  cross_entropy(x, tensor(2, {1000}, DType::i64), tensor(3, {1000}),
+                {.average = true,
+                 .total = tensor(4, {}),
+                 .dx = x,
+                 .scratch = {tensor(5, {}).data, cross_entropy_scratch_bytes(x.shape)},
+                 .runtime = &chosen});
+  CHECK(driver.dependent_launches == (is_dependent ? 0b111 : 0b011));
 }
 
 TEST_CASE_METHOD(Fixture, "a requested kernel is the one that a call finds") {
