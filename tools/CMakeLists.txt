@@ -4,6 +4,7 @@ target_link_libraries(rowjit_gpu PUBLIC rowjit rowjit_internals)
 
 add_executable(rowjit_cli
   cli/bench.cpp
+  cli/bench_host.cpp
   cli/bench_suites.cpp
   cli/cache.cpp
   cli/doctor.cpp

@@ -26,6 +26,9 @@ int run(const KernelOptions& kernel, const RunOptions& options);
 
 void bench(const KernelOptions& kernel, const std::string& suite, const std::string& json_file);
 
+// Times what rowjit costs on the host.
+void bench_host(const std::string& json_file);
+
 int manage_cache(const std::string& action);
 
 // Throws if the environment names none.

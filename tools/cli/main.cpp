@@ -142,12 +142,18 @@ class CommandLine {
 
     CLI::App& timing = add("bench", "Time kernels beside the GPU's copy and read ceilings",
                            "softmax --cols 50257 --dtype bf16\n  rowjit bench --suite forward",
-                           [this] { bench(kernel_, suite_, file_); });
+                           [this] { run_bench(); });
     add_operation(timing, kernel_);
     add_shape(timing, kernel_, true, "The number of rows (default: enough for 1 GiB of x)");
     add_text(timing, "--suite", suite_, "NAME",
-             "quick (the default without OP), forward or backward");
+             "quick (the default without OP), forward, backward or host");
     add_text(timing, "--json", file_, "FILE", "Also write the results to this file");
+  }
+
+  void run_bench() const {
+    // Beside a kernel, any suite is a mistake that `bench` names.
+    if (suite_ == "host" && kernel_ == KernelOptions{}) return bench_host(file_);
+    bench(kernel_, suite_, file_);
   }
 
   void add_upkeep_commands() {
