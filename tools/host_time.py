@@ -32,13 +32,13 @@ def main() -> None:
     weight = torch.ones(SHAPE[-1], dtype=torch.bfloat16, device="cuda")
     norms: tuple[Norm, Norm] = (F.rms_norm, rowjit.torch.rms_norm)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, bf16 {SHAPE}")
-    print(f"{'median us a call':<22}{'PyTorch':>9}{'rowjit':>9}")
+    print(f"{'median us a call':<22}{'PyTorch':>9}{'rowjit':>9}{'ratio':>9}")
     for case, requires_grad in (("no gradient", False), ("recorded by autograd", True)):
         weight.requires_grad_(requires_grad)
         # Taking turns spreads any drift over both. The median drops the round that compiles.
         rounds = [[microseconds_per_call(norm, x, weight) for norm in norms] for _ in range(ROUNDS)]
         theirs, ours = map(statistics.median, zip(*rounds, strict=True))
-        print(f"{case:<22}{theirs:9.2f}{ours:9.2f}")
+        print(f"{case:<22}{theirs:9.2f}{ours:9.2f}{ours / theirs:9.2f}")
 
 
 if __name__ == "__main__":

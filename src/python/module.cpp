@@ -2,21 +2,16 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include "launch.hpp"
 #include "operands.hpp"
+#include "shortcuts.hpp"
 
 namespace rowjit::python {
 namespace {
 
 namespace nb = nanobind;
 
-void run_on_gpu(std::string_view op, const nb::dict& dict) {
-  const Operands operands(op, dict);
-  operands.require_device(kDLCUDA);
-  Stream stream = operands.current_stream();
-  // The call may compile, or wait for room in the stream's queue.
-  const nb::gil_scoped_release released;
-  default_runtime().run(op, operands.arguments(), stream);
-}
+void run_on_gpu(std::string_view op, const nb::dict& dict) { launch(Operands(op, dict)); }
 
 void interpret_on_cpu(std::string_view op, const nb::dict& dict) {
   const Operands operands(op, dict);
@@ -48,5 +43,11 @@ NB_MODULE(_native, module) {
   module.def("run", run_on_gpu);
   module.def("interpret", interpret_on_cpu);
   module.def("scratch_bytes", scratch_bytes_for);
+  module.def("use_dependent_launch", use_dependent_launch);
+  module.def("prepare_shortcuts", prepare_shortcuts);
+  // What a shortcut cannot use, None included, is for Python to mend or to refuse.
+  const auto any = nanobind::arg().none();
+  module.def("try_norm", try_norm, nanobind::arg(), any, any, any, any, any, any, any, any, any);
+  module.def("try_softmax", try_softmax, nanobind::arg(), any, any, any);
   module.def("version", rowjit::version);
 }

@@ -1,9 +1,11 @@
-// Turns a Python dict of tensors and numbers into the arguments of a call.
+// Turns Python's tensors and numbers into the arguments of a call.
 #pragma once
 
 #include <dlpack.h>
 #include <nanobind/nanobind.h>
 
+#include <array>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,12 +14,26 @@
 
 namespace rowjit::python {
 
-// Borrows the names and the tensors' memory, so the dict must outlive it. None leaves an operand
-// out. Tensors are read through DLPack's exchange table, which calls no Python code.
+// Null if the type has no table that this build can read.
+const DLPackExchangeAPI* exchange_table_of(nanobind::handle type);
+
+// Valid as long as the tensor lives and is not changed.
+DLTensor borrow_tensor(const DLPackExchangeAPI& exchange, nanobind::handle tensor);
+
+// Borrows the names and the tensors' memory, so those must outlive it. Tensors are read through
+// DLPack's exchange table, which calls no Python code.
 class Operands {
  public:
+  explicit Operands(std::string_view op) : op_(op) { arguments_.reserve(room); }
+
+  // None leaves an operand out.
   Operands(std::string_view op, const nanobind::dict& operands);
 
+  void add(std::string_view name, nanobind::handle value);
+  void add_tensor(std::string_view name, const DLTensor& tensor, const DLPackExchangeAPI& exchange);
+
+  std::string_view op() const { return op_; }
+  DLDevice device() const { return device_; }
   Arguments arguments() const { return arguments_; }
 
   // Throws unless the tensors are on this kind of device.
@@ -27,13 +43,17 @@ class Operands {
   Stream current_stream() const;
 
  private:
-  Argument argument(std::string_view name, nanobind::handle value);
-  DLTensor borrow_tensor(std::string_view name, nanobind::handle value);
+  void take_device(std::string_view name, DLDevice device, const DLPackExchangeAPI& exchange);
   DType dtype_of(std::string_view name, DLDataType dtype) const;
   std::string complaint(std::string_view name, const std::string& problem) const;
 
   std::string_view op_;
-  std::vector<Argument> arguments_;
+
+  // Enough for any operation. A block this large would take malloc's slow path on every call.
+  static constexpr std::size_t room = 17;
+  alignas(Argument) std::array<std::byte, room * sizeof(Argument)> buffer_;
+  std::pmr::monotonic_buffer_resource memory_{buffer_.data(), buffer_.size()};
+  std::pmr::vector<Argument> arguments_{&memory_};
 
   // Of the first tensor.
   std::string_view first_name_;

@@ -80,3 +80,8 @@ def test_probability_targets():
 def test_class_weights_that_need_a_gradient():
     with pytest.raises(NotImplementedError, match="weight requires a gradient"):
         rj.cross_entropy(randn(4, 8), targets(8, 4), randn(8))
+
+
+def test_func_transform():
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.func.grad(lambda x: rj.softmax(x, -1).sum())(randn(4, 8))

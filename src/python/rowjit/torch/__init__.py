@@ -2,6 +2,7 @@
 
 from rowjit import _nvrtc
 from rowjit.torch._cross_entropy import cross_entropy
+from rowjit.torch._launch import use_dependent_launch
 from rowjit.torch._linear_cross_entropy import linear_cross_entropy
 from rowjit.torch._modules import CrossEntropyLoss, LayerNorm, RMSNorm
 from rowjit.torch._norm import layer_norm, rms_norm
@@ -20,6 +21,7 @@ __all__ = [
     "patch",
     "rms_norm",
     "softmax",
+    "use_dependent_launch",
 ]
 
 _nvrtc.preload()

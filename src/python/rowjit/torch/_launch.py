@@ -19,12 +19,20 @@ def launch_kernel(op: str, x: Tensor, operands: dict[str, object]) -> None:
         size = _native.scratch_bytes(op, operands)
         operands["scratch"] = x.new_empty(size, dtype=torch.uint8) if size else None
     device = x.get_device()
-    if device < 0 or device == torch.cuda.current_device():
+    if device < 0 or device == torch._C._cuda_getDevice():
         _native.run(op, operands)
     else:
         # The default stream is a null handle on every GPU, so it does not say which one is meant.
         with torch.cuda.device(device):
             _native.run(op, operands)
+
+
+_native.prepare_shortcuts(launch_kernel)
+
+
+def use_dependent_launch(enabled: bool) -> None:
+    """Lets rowjit's kernels start while the one before them still runs, in the whole process."""
+    _native.use_dependent_launch(bool(enabled))
 
 
 def skip_launch(op: str, x: Tensor, operands: dict[str, object]) -> None:
@@ -50,3 +58,10 @@ def empty_matrix(like: Tensor, dtype: torch.dtype) -> Tensor:
     if like.dtype is dtype and like.is_contiguous():
         return torch.empty_like(like)
     return like.new_empty(like.shape, dtype=dtype)
+
+
+def empty_per_row(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """A tensor with an element for each row of x."""
+    # PyTorch takes sizes one by one much faster than a slice of a shape.
+    *sizes, _ = x.shape
+    return x.new_empty(*sizes, dtype=dtype) if sizes else x.new_empty((), dtype=dtype)

@@ -5,10 +5,12 @@ from typing import overload
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from rowjit.torch._launch import MAX_AXES, launch_kernel
+from rowjit import _native
+from rowjit.torch._launch import MAX_AXES
 from rowjit.torch._norm_operator import norm
-from rowjit.torch._operator import is_recorded, is_untraced, result_dtype
+from rowjit.torch._operator import is_recorded, result_dtype
 
 # PyTorch takes the epsilon of the dtype it computes in, which is float32 for 16-bit inputs too.
 _DEFAULT_RMS_EPS = torch.finfo(torch.float32).eps
@@ -125,23 +127,21 @@ def rms_norm(
     """`F.rms_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
     if eps is None:
         eps = _DEFAULT_RMS_EPS
-    # Decoding makes this call many times for each token, and the host's time is most of its cost.
-    if (
-        weight is not None
-        and bias is None
-        and residual is None
-        and not (weight_offset or round_before_weight)
-        and is_untraced(input, weight)
-        and not (_AUTOCAST_WIDENS_RMS and torch.is_autocast_enabled())
-        and input.is_contiguous()
-        and weight.stride() == (1,)
-        and input.ndim <= MAX_AXES
-        and weight.shape == tuple(normalized_shape)
-    ):
-        y = torch.empty_like(input)
-        launch_kernel("rms_norm", input, {"x": input, "weight": weight, "eps": eps, "y": y})
-        return y
-
+    if not (is_compiling() or (_AUTOCAST_WIDENS_RMS and torch.is_autocast_enabled())):
+        result = _native.try_norm(
+            "rms_norm",
+            input,
+            normalized_shape,
+            weight,
+            bias,
+            residual,
+            eps,
+            weight_offset,
+            round_before_weight,
+            normalize_unrounded,
+        )
+        if result is not None:
+            return result
     outputs = normalize(
         "rms_norm",
         input,
@@ -197,6 +197,21 @@ def layer_norm(
     normalize_unrounded: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`F.layer_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
+    if not (is_compiling() or torch.is_autocast_enabled()):
+        result = _native.try_norm(
+            "layer_norm",
+            input,
+            normalized_shape,
+            weight,
+            bias,
+            residual,
+            eps,
+            weight_offset,
+            round_before_weight,
+            normalize_unrounded,
+        )
+        if result is not None:
+            return result
     outputs = normalize(
         "layer_norm",
         input,

@@ -6,7 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowjit.torch._launch import Launch, dense_rows, empty_matrix, optional_dense_rows
+from rowjit.torch._launch import (
+    Launch,
+    dense_rows,
+    empty_matrix,
+    empty_per_row,
+    optional_dense_rows,
+)
 from rowjit.torch._operator import Call, Gradients, Operator, Outputs, differentiable
 
 
@@ -40,7 +46,7 @@ def _forward(
         operands.update(residual_out=outputs[-1], normalize_unrounded=normalize_unrounded)
     if keeps_statistics:
         for name in ("rstd", "mean") if op == "layer_norm" else ("rstd",):
-            outputs.append(x.new_empty(x.shape[:-1], dtype=torch.float32))
+            outputs.append(empty_per_row(x, torch.float32))
             operands[name] = outputs[-1]
     launch(op, x, operands)
     return outputs

@@ -5,10 +5,42 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
+from rowjit import _native
 from rowjit.torch._causal_lm import causal_lm_loss, forward_without_logits
 from rowjit.torch._modules import LayerNorm
 from rowjit.torch._norm import normalize
+
+
+def _rms_norm(
+    x: Tensor,
+    weight: Tensor,
+    eps: float,
+    dtype: torch.dtype,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+) -> Tensor:
+    """Gives `dtype` whatever autocast says, as the models' own norms do."""
+    shape = weight.shape
+    if not is_compiling() and dtype is x.dtype:
+        y = _native.try_norm(
+            "rms_norm", x, shape, weight, None, None, eps, weight_offset, round_before_weight, False
+        )
+        if isinstance(y, Tensor):
+            return y
+    return normalize(
+        "rms_norm",
+        x,
+        shape,
+        weight,
+        bias=None,
+        residual=None,
+        eps=eps,
+        dtype=dtype,
+        weight_offset=weight_offset,
+        round_before_weight=round_before_weight,
+    )[0]
 
 
 class LlamaStyleRMSNorm(nn.Module):
@@ -19,17 +51,8 @@ class LlamaStyleRMSNorm(nn.Module):
 
     def forward(self, hidden_states: Tensor) -> Tensor:
         x, weight = hidden_states, self.weight
-        return normalize(
-            "rms_norm",
-            x,
-            weight.shape,
-            weight,
-            bias=None,
-            residual=None,
-            eps=self.variance_epsilon,
-            dtype=torch.promote_types(x.dtype, weight.dtype),
-            round_before_weight=True,
-        )[0]
+        dtype = torch.promote_types(x.dtype, weight.dtype)
+        return _rms_norm(x, weight, self.variance_epsilon, dtype, round_before_weight=True)
 
 
 class GemmaStyleRMSNorm(nn.Module):
@@ -39,17 +62,7 @@ class GemmaStyleRMSNorm(nn.Module):
     eps: float
 
     def forward(self, x: Tensor) -> Tensor:
-        return normalize(
-            "rms_norm",
-            x,
-            self.weight.shape,
-            self.weight,
-            bias=None,
-            residual=None,
-            eps=self.eps,
-            dtype=x.dtype,
-            weight_offset=1.0,
-        )[0]
+        return _rms_norm(x, self.weight, self.eps, x.dtype, weight_offset=1.0)
 
 
 # For each model type: the name of its norm's class, and the class that rounds in the same way.

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
+from rowjit import _native
 from rowjit.torch._launch import MAX_AXES, Launch, dense_rows, empty_matrix
 from rowjit.torch._operator import (
     Call,
@@ -51,13 +53,15 @@ def _define(op: str) -> Call:
     )
 
 
-_softmax = _define("softmax")
-_log_softmax = _define("log_softmax")
+_OPERATORS = {op: _define(op) for op in ("softmax", "log_softmax")}
 
 
-def _along(
-    dim: int | None, operator: Call, x: Tensor, dtype: torch.dtype | None, scale: float
-) -> Tensor:
+def _along(dim: int | None, op: str, x: Tensor, dtype: torch.dtype | None, scale: float) -> Tensor:
+    if dtype is None and not (is_compiling() or torch.is_autocast_enabled()):
+        result = _native.try_softmax(op, x, dim, scale)
+        if result is not None:
+            return result
+    operator = _OPERATORS[op]
     if dim is None:
         # PyTorch's rule for its deprecated implicit axis.
         dim = 0 if x.dim() in (0, 1, 3) else 1
@@ -81,14 +85,14 @@ def softmax(
     input: Tensor, dim: int | None = None, dtype: torch.dtype | None = None, *, scale: float = 1.0
 ) -> Tensor:
     """`torch.softmax` of `scale * input`."""
-    return _along(dim, _softmax, input, dtype, scale)
+    return _along(dim, "softmax", input, dtype, scale)
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, dtype: torch.dtype | None = None, *, scale: float = 1.0
 ) -> Tensor:
     """`torch.log_softmax` of `scale * input`."""
-    return _along(dim, _log_softmax, input, dtype, scale)
+    return _along(dim, "log_softmax", input, dtype, scale)
 
 
 def _logsumexp_forward(launch: Launch, x: Tensor, dtype: torch.dtype) -> Outputs:
