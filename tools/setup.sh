@@ -104,7 +104,7 @@ python_include_dir() { "$python" -c 'import sysconfig; print(sysconfig.get_path(
 # For testing and linting the Python package. PyTorch is the oldest release that it supports.
 set_up_python() {
   [ -f "$(python_include_dir)/Python.h" ] || install_packages python3-dev/python3-devel/python
-  pip_install --no-compile build nanobind pytest torch==2.11.0 transformers==5.17.0
+  pip_install --no-compile build matplotlib nanobind pytest torch==2.11.0 transformers==5.17.0
 }
 
 set_up() {

@@ -1,0 +1,73 @@
+"""Measures rowjit beside PyTorch, Liger and QuACK, and writes JSON, plots and a report.
+
+Measuring needs a Hopper GPU. Liger and QuACK take part where they are installed. Filters pick from
+the default cells; --op, --dtype, --rows and --cols together name any cells.
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from cells import ELEMENT_BYTES, OPERATIONS, QUICK, default_cells, select
+from plots import draw_plots
+from report import markdown, summary
+from results import Run
+from roster import ROSTER
+from schedule import run_cells
+from workers import WorkerLost
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python tools/compare", description=__doc__)
+    add = parser.add_argument
+    add("--op", nargs="+", default=[], choices=OPERATIONS, metavar="OP", help="of %(choices)s")
+    add("--dtype", nargs="+", default=[], choices=ELEMENT_BYTES)
+    add("--rows", nargs="+", default=[], type=positive)
+    add("--cols", nargs="+", default=[], type=positive)
+    add("--contenders", nargs="+", default=ROSTER, choices=ROSTER, metavar="C", help="%(choices)s")
+    add("--quick", action="store_true", help=f"{len(QUICK)} cells that cover every operation")
+    add("--list", action="store_true", help="print the cells and measure nothing")
+    jobs = max(1, min(16, len(os.sched_getaffinity(0))) - 1)
+    add("--jobs", type=positive, default=jobs, help="processes that compile (%(default)s)")
+    add("--out", type=Path, default=Path("build/compare"), help="output folder (%(default)s)")
+    add("--from", dest="source", type=Path, metavar="FILE", help="report an earlier run's JSON")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    listed = QUICK if arguments.quick else default_cells()
+    cells = select(listed, arguments.op, arguments.dtype, arguments.rows, arguments.cols)
+    if not cells:
+        sys.exit("compare: no cell passes the filters; see --list")
+    if arguments.list:
+        print(*cells, sep="\n")
+        return
+
+    folder: Path = arguments.out
+    folder.mkdir(parents=True, exist_ok=True)
+    if arguments.source:
+        try:
+            run = Run.load(arguments.source)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            sys.exit(f"compare: cannot read a run from {arguments.source}: {error!r}")
+    else:
+        names = [name for name in ROSTER if name in arguments.contenders]
+        try:
+            run = run_cells(cells, names, arguments.jobs, folder / "results.json")
+        except WorkerLost as error:
+            sys.exit(f"compare: cannot measure: {error}")
+    (folder / "report.md").write_text(markdown(run))
+    plots = draw_plots(run, folder)
+    print(f"\n{summary(run)}\n\nWrote", folder / "report.md", *plots)
+
+
+if __name__ == "__main__":
+    main()
