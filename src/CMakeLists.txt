@@ -34,6 +34,7 @@ add_library(rowjit
   plan/alignment.cpp
   plan/choices.cpp
   plan/planner.cpp
+  plan/staging.cpp
   plan/target.cpp
   plan/tuning.cpp
   program/binding.cpp

@@ -19,7 +19,7 @@ enum class Alignment : std::uint8_t {
 // Where a row waits while its reductions are exchanged.
 enum class Storage : std::uint8_t {
   registers,  // loaded once
-  streamed,   // nowhere: each pass loads it tile by tile
+  streamed,   // each pass loads it tile by tile, from shared memory as far as that holds it
 };
 
 std::string_view name_of(Alignment alignment);

@@ -144,7 +144,7 @@ Expressions::Text Expressions::spell(NodeId id) {
             const auto index = std::ranges::find(sums, id) - sums.begin();
             return Text{sum.kind == action::SumKind::early
                             ? fmt::format("sums.early[{}]", index)
-                            : fmt::format("sum_terms(sums, {})", index)};
+                            : fmt::format("sum_terms<Plan>(sums, {})", index)};
           },
           [&](action::Apply call) { return spell_call(call.function, node.arguments); },
           [&](action::Round round) {

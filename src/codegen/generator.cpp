@@ -1,11 +1,9 @@
 #include "codegen/generator.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "codegen/expressions.hpp"
 #include "codegen/row_kernel.hpp"
-#include "plan/planner.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -23,7 +21,7 @@ std::string describe(const Program& program, std::int64_t cols) {
   return fmt::format("{} of {}: {}", program.name, counted(cols, "column"), join(parts, ", "));
 }
 
-std::string describe_sharing(const Plan& plan) {
+std::string describe_sharing(const KernelPlan& plan) {
   const std::string threads = counted(plan.threads_per_row, "thread");
   if (plan.cluster > 1) {
     return fmt::format("A cluster of {} blocks, of {} each, shares a row.", plan.cluster, threads);
@@ -32,7 +30,7 @@ std::string describe_sharing(const Plan& plan) {
   return fmt::format("A block takes {} rows, with {} for each.", plan.rows_per_block, threads);
 }
 
-std::string describe_storage(const Plan& plan) {
+std::string describe_storage(const KernelPlan& plan) {
   const std::string share = fmt::format("{} of {}", counted(plan.vectors_per_thread, "vector"),
                                         counted(plan.vector_width, "element"));
   if (plan.storage == Storage::registers) {
@@ -42,7 +40,18 @@ std::string describe_storage(const Plan& plan) {
                      counted(plan.tiles, "tile"), share);
 }
 
-void write_preamble(const Program& program, std::int64_t cols, const Plan& plan,
+// Loading a weight an element at a time is slow only for vectors of eight, and only if a warp's
+// threads spread over many lines.
+bool has_margin(const Program& program, std::int64_t cols, const KernelPlan& plan) {
+  const auto is_column_input = [](const Operand& operand) {
+    return operand.role == Role::input && operand.extent == Extent::per_column;
+  };
+  return plan.alignment == Alignment::shifted && plan.vector_width == 8 &&
+         plan.threads_per_row >= warp_size && cols >= std::int64_t{4} * plan.vector_width &&
+         std::ranges::any_of(program.operands, is_column_input);
+}
+
+void write_preamble(const Program& program, std::int64_t cols, const KernelPlan& plan,
                     const KernelSource& source, Lines& out) {
   out.add("// {}.", source.description);
   out.add("//");
@@ -50,39 +59,41 @@ void write_preamble(const Program& program, std::int64_t cols, const Plan& plan,
   out.add("// {}", describe_storage(plan));
   const bool is_shifted = plan.alignment == Alignment::shifted;
   if (is_shifted) out.add("// Elements before and after the aligned vectors go one at a time.");
+  if (plan.stashed_tiles > 0) {
+    out.add("// Shared memory keeps {} for later passes.", counted(plan.stashed_tiles, "tile"));
+  }
   out.blank();
   out.add("#include \"rowjit/kernel.cuh\"");
+  if (plan.stashed_tiles > 0) out.add("#include \"rowjit/stash.cuh\"");
+  if (program.sum_counts().any()) out.add("#include \"rowjit/sums.cuh\"");
   out.blank();
   out.add("namespace rowjit::device {{");
   out.blank();
-  out.open("struct Plan {{");
+  out.open("struct Plan : PlainPlan {{");
   out.add("static constexpr u32 cols = {};", cols);
   out.add("static constexpr u32 vector_width = {};", plan.vector_width);
   out.add("static constexpr u32 vectors_per_thread = {};", plan.vectors_per_thread);
   out.add("static constexpr u32 threads_per_row = {};", plan.threads_per_row);
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
-  out.add("static constexpr bool shifted = {};", is_shifted);
-  out.add("static constexpr bool persistent = {};", source.finish_columns > 0);
-  if (source.finish_columns > 0) {
+  if (is_shifted) out.add("static constexpr bool shifted = true;");
+  if (has_margin(program, cols, plan))
+    out.add("static constexpr u32 margin = {};", plan.vector_width);
+  if (plan.stashed_tiles > 0)
+    out.add("static constexpr u32 stashed_tiles = {};", plan.stashed_tiles);
+  if (const int sums = program.sum_counts().columns; sums > 0) {
+    out.add("static constexpr bool persistent = true;");
     out.add("static constexpr bool sums_in_shared = {};", column_sum_bytes(program, plan) > 0);
-    out.add("static constexpr u32 finish_columns = {};", source.finish_columns);
+    out.add("static constexpr u32 column_sums = {};", sums);
   }
   out.close("}};");
   out.blank();
 }
 
-// A column gets enough threads that none adds more than about 16 partial sums, but a block's
-// columns still make whole 32-byte sectors.
-int finish_columns(const Plan& plan) {
-  const unsigned seats =
-      default_target().typical_sms * plan.blocks_per_sm * plan.rows_per_block / plan.cluster;
-  return std::max(8, small_kernel_threads / static_cast<int>(std::bit_ceil(seats / 16)));
-}
-
 void open_small_kernel(const Expressions& expressions, const std::string& entry, Lines& out) {
-  out.add("extern \"C\" __global__ void __launch_bounds__(small_kernel_threads)");
+  out.add("extern \"C\" __global__ void __launch_bounds__(small_kernel_threads<Plan>)");
   out.open("{} {{", expressions.signature(entry));
+  out.add("ptx::follow_earlier_kernels();");
 }
 
 void write_kernel_before(const Program& program, std::int64_t cols, const std::string& entry,
@@ -122,12 +133,11 @@ void write_kernel_after(const Program& program, std::int64_t cols, const std::st
 
 }  // namespace
 
-KernelSource generate(const Program& program, std::int64_t cols, const Plan& plan) {
+KernelSource generate(const Program& program, std::int64_t cols, const KernelPlan& plan) {
   const SumCounts sums = program.sum_counts();
   KernelSource source{
       .description = describe(program, cols), .text = {}, .entry = "rowjit_" + program.name};
   if (sums.early > 0) source.before_rows = source.entry + "_before";
-  if (sums.columns > 0) source.finish_columns = finish_columns(plan);
   if (sums.columns > 0 || !program.outputs_of(Extent::scalar).empty())
     source.after_rows = source.entry + "_after";
 

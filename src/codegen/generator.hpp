@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <string>
 
-#include "program/program.hpp"
-#include "rowjit/plan.hpp"
+#include "plan/planner.hpp"
 
 namespace rowjit::detail {
 
 // The threads of a block of the kernels before and after the rows, as in templates/rowjit/sums.cuh.
-constexpr int small_kernel_threads = 1024;
+constexpr std::uint32_t small_kernel_threads(SumCounts sums) {
+  return sums.columns > 0 ? 256 : 1024;
+}
 
 struct KernelSource {
   std::string description;  // one line for people
@@ -20,11 +21,10 @@ struct KernelSource {
   std::string before_rows{};
   std::string entry{};
   std::string after_rows{};
-  int finish_columns = 0;  // of a column sum, that a block of after_rows takes
 };
 
 // Each kernel's parameters are the rows of the launch, the program's operands in order, and Sums if
 // it has any.
-KernelSource generate(const Program& program, std::int64_t cols, const Plan& plan);
+KernelSource generate(const Program& program, std::int64_t cols, const KernelPlan& plan);
 
 }  // namespace rowjit::detail

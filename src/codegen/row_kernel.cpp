@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "codegen/expressions.hpp"
-#include "plan/planner.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -12,8 +11,8 @@ namespace {
 
 class RowKernel {
  public:
-  RowKernel(const Program& program, std::int64_t cols, const Plan& plan, Lines& out)
-      : program_(program), plan_(plan), out_(out), expressions_(program, cols, out) {}
+  RowKernel(const Program& program, std::int64_t cols, const KernelPlan& plan, Lines& out)
+      : program_(program), cols_(cols), plan_(plan), out_(out), expressions_(program, cols, out) {}
 
   void write(const std::string& entry) {
     const std::string cluster =
@@ -21,7 +20,8 @@ class RowKernel {
     out_.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan_),
              plan_.blocks_per_sm, cluster);
     out_.open("{} {{", expressions_.signature(entry));
-    if (program_.sum_counts().columns > 0) {
+    out_.add("ptx::follow_earlier_kernels();");
+    if (is_persistent()) {
       write_row_loop();
     } else {
       out_.add("Row<Plan> row(rows, {});", expressions_.parameter(0));
@@ -32,6 +32,7 @@ class RowKernel {
 
  private:
   bool is_held() const { return plan_.storage == Storage::registers; }
+  bool is_persistent() const { return program_.sum_counts().columns > 0; }
 
   void write_row_loop() {
     for (int stage = 1; stage <= program_.stages(); ++stage) open_exchange(stage);
@@ -52,12 +53,18 @@ class RowKernel {
 
   void write_row() {
     open_exchange(1);
-    if (program_.skip) out_.add("row.skip_if({});", expressions_.row_value(*program_.skip));
+    if (program_.skip) {
+      // Both rows' conditions need a load, and this way the two are under way together.
+      const std::string condition = expressions_.row_value(*program_.skip);
+      if (!is_persistent()) write_prefetch();
+      out_.add("row.skip_if({});", condition);
+    }
     write_loads();
     for (int stage = 1; stage <= program_.stages(); ++stage) {
       open_exchange(stage);
       write_stage(stage);
     }
+    if (is_persistent()) write_prefetch();
     write_stores();
   }
 
@@ -80,13 +87,49 @@ class RowKernel {
     if (is_held()) {
       out_.heading("Load");
       out_.add("const auto tile = row.tile();");
-      held_ = load_tiles(values_of_all_passes());
+      held_ = load_tiles(values_of_all_passes(), Extent::matrix);
+      if (plan_.holds_columns) held_.merge(load_tiles(values_of_all_passes(), Extent::per_column));
+    } else {
+      open_stashes();
     }
     for (NodeId id = 0; id < program_.nodes.size(); ++id) {
       if (is_row_input(program_.nodes[id])) expressions_.row_value(id);
     }
     // Picks go out with the row's own loads if it is held, and after them if it streams past.
     if (is_held()) write_picks(1);
+    if (!program_.skip && !is_persistent()) write_prefetch();
+    if (!plan_.locates_early) return;
+    for (const Output& output : program_.outputs_of(Extent::matrix)) {
+      out_.add("row.locate_early({});", expressions_.parameter(output.operand));
+    }
+  }
+
+  void write_prefetch() {
+    std::vector<std::size_t> operands = inputs_of(values_of_all_passes(), Extent::matrix);
+    operands.resize(std::min<std::size_t>(operands.size(), plan_.prefetched_inputs));
+    if (operands.empty()) return;
+    out_.open("row.look_ahead(rows, {}, [&](Row<Plan> row) {{",
+              is_persistent() ? "sums.seats" : std::to_string(plan_.prefetch_distance));
+    if (program_.skip) {
+      out_.add("if ({}) return;", Expressions(program_, cols_, out_).row_value(*program_.skip));
+    }
+    for (const std::size_t operand : operands) {
+      out_.add("row.prefetch({});", expressions_.parameter(operand));
+    }
+    out_.close("}});");
+  }
+
+  void open_stashes() {
+    if (plan_.stashed_tiles == 0) return;
+    std::size_t bytes_before = 0;
+    for (const std::size_t operand : inputs_of(values_of_all_passes(), Extent::matrix)) {
+      const std::string& parameter = expressions_.parameter(operand);
+      const DType dtype = program_.operands[operand].dtype.value();
+      stashes_[operand] = expressions_.identifiers().claim(parameter + "_stash");
+      out_.add("const Stash<Plan, {}, {}> {}({});", name_of(dtype), bytes_before, stashes_[operand],
+               parameter);
+      bytes_before += size_of(dtype) * plan_.vector_width;
+    }
   }
 
   void write_stage(int stage) {
@@ -150,7 +193,7 @@ class RowKernel {
                   const std::function<void(std::size_t, const std::string&)>& use) {
     expressions_.prepare_pass(roots);
     if (!is_held()) out_.open("row.stream([&](auto tile) {{");
-    ColumnReads reads = is_held() ? held_ : load_tiles(roots);
+    ColumnReads reads = is_held() ? held_ : load_tiles(roots, Extent::matrix);
     for (const std::size_t operand : inputs_of(roots, Extent::per_column)) {
       reads.emplace(operand, fmt::format("at.load({})", expressions_.parameter(operand)));
     }
@@ -161,13 +204,18 @@ class RowKernel {
     if (!is_held()) out_.close("}}{}{});", reductions.empty() ? "" : ", ", join(reductions, ", "));
   }
 
-  ColumnReads load_tiles(const std::vector<NodeId>& roots) {
+  ColumnReads load_tiles(const std::vector<NodeId>& roots, Extent extent) {
     ColumnReads reads;
-    for (const std::size_t operand : inputs_of(roots, Extent::matrix)) {
+    for (const std::size_t operand : inputs_of(roots, extent)) {
       const std::string& parameter = expressions_.parameter(operand);
       std::string& name = tile_names_[operand];
-      if (name.empty()) name = expressions_.identifiers().claim(parameter + "_tile");
-      out_.add("auto {} = tile.load({});", name, parameter);
+      const bool is_first = name.empty();
+      if (is_first) name = expressions_.identifiers().claim(parameter + "_tile");
+      if (const auto stash = stashes_.find(operand); stash != stashes_.end()) {
+        out_.add("auto {} = {}.{}(tile);", name, stash->second, is_first ? "load" : "load_again");
+      } else {
+        out_.add("auto {} = tile.load({});", name, parameter);
+      }
       reads[operand] = name + "[at]";
     }
     return reads;
@@ -200,18 +248,20 @@ class RowKernel {
   }
 
   const Program& program_;
-  const Plan& plan_;
+  std::int64_t cols_;
+  const KernelPlan& plan_;
   Lines& out_;
   Expressions expressions_;
   ColumnReads held_;
   std::map<int, std::string> exchanges_;
   std::vector<std::string> column_sums_;
   std::map<std::size_t, std::string> tile_names_;
+  std::map<std::size_t, std::string> stashes_;
 };
 
 }  // namespace
 
-void write_row_kernel(const Program& program, std::int64_t cols, const Plan& plan,
+void write_row_kernel(const Program& program, std::int64_t cols, const KernelPlan& plan,
                       const std::string& entry, Lines& out) {
   RowKernel(program, cols, plan, out).write(entry);
 }

@@ -5,6 +5,8 @@
 
 #include "plan/alignment.hpp"
 #include "plan/choices.hpp"
+#include "plan/staging.hpp"
+#include "plan/vector_cost.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -40,39 +42,20 @@ constexpr int most_default_vectors = 32;
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
 
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-
-// What one vector of every matrix input comes to.
-struct Footprint {
-  int bytes = 0;
-  int registers = 0;
-  int sum_bytes = 0;  // of the column sums that go with it
-};
-
-Footprint footprint_of(const Program& program, int width) {
-  Footprint footprint;
-  for (const Operand& operand : program.operands) {
-    if (operand.role != Role::input || operand.extent != Extent::matrix) continue;
-    const int bytes = width * static_cast<int>(size_of(operand.dtype.value()));
-    footprint.bytes += bytes;
-    footprint.registers += static_cast<int>(divide_up(bytes, 4));
-  }
-  footprint.sum_bytes = program.sum_counts().columns * width * 4;
-  return footprint;
-}
-
 class Planner {
  public:
   Planner(const Program& program, const Problem& problem)
       : program_(program), problem_(problem), choices_(problem.choices) {}
 
-  Plan plan() && {
+  KernelPlan plan() && {
     require_valid_choices(program_, problem_);
     choose_vectors();
     choose_storage();
     spread_row();
     choose_rows_per_block();
+    choose_column_loads();
     choose_register_budget();
+    choose_staging(program_, problem_, tuning_, plan_);
     if (problem_.spills > 0)
       because("The first plan spilled, so this one leaves more registers free.");
     return std::move(plan_);
@@ -99,7 +82,7 @@ class Planner {
       reject("{}: sums over rows need aligned rows, or vector_width 1", program_.name);
     }
     vectors_ = std::max<std::int64_t>(1, problem_.cols / width);
-    footprint_ = footprint_of(program_, width);
+    cost_ = VectorCost(program_, width);
 
     if (choices_.vector_width) {
       because("The vector width is pinned.");
@@ -126,32 +109,31 @@ class Planner {
     return std::clamp(threads / warp_size * warp_size, warp_size, max_threads_per_block);
   }
 
-  int most_threads() const {
+  int most_threads(int limit = largest_default_block) const {
     const int room = std::max(1, largest_block() / choices_.rows_per_block.value_or(1));
     const int valid = room < warp_size ? static_cast<int>(std::bit_floor<unsigned>(room))
                                        : room / warp_size * warp_size;
-    return choices_.threads_per_row.value_or(std::min(valid, largest_default_block));
+    return choices_.threads_per_row.value_or(std::min(valid, limit));
   }
 
-  int most_vectors() const {
-    // Pins can leave a thread fewer registers than any default block does.
-    const int threads = std::clamp(
-        choices_.threads_per_row.value_or(most_threads()) * choices_.rows_per_block.value_or(1),
-        warp_size, max_threads_per_block);
+  // That a thread has room for, in a block with this many threads to a row.
+  int most_vectors(int threads_per_row) const {
+    const int threads = std::clamp(threads_per_row * choices_.rows_per_block.value_or(1), warp_size,
+                                   max_threads_per_block);
     const int budget =
         problem_.target->register_budget(threads, choices_.blocks_per_sm.value_or(1));
     const int registers = std::min(most_row_registers - problem_.spills * registers_per_spill,
                                    budget - least_working_registers);
     const int with_sums =
         problem_.target->shared_bytes_per_sm * 7 / 8 /
-        (choices_.blocks_per_sm.value_or(1) * threads * std::max(1, footprint_.sum_bytes));
-    return std::clamp(std::min(registers / footprint_.registers, with_sums), 1,
-                      most_default_vectors);
+        (choices_.blocks_per_sm.value_or(1) * threads * std::max(1, cost_.sum_bytes));
+    return std::clamp(std::min(registers / cost_.registers, with_sums), 1, most_default_vectors);
   }
 
   void choose_storage() {
-    const std::int64_t capacity = std::int64_t{largest_cluster()} * most_threads() *
-                                  choices_.vectors_per_thread.value_or(most_vectors());
+    const std::int64_t capacity =
+        std::int64_t{largest_cluster()} * most_threads() *
+        choices_.vectors_per_thread.value_or(most_vectors(most_threads()));
     const bool fits = vectors_ <= capacity;
     const bool revisits = program_.revisits_row();
     if (choices_.storage == Storage::registers && !fits) {
@@ -161,10 +143,18 @@ class Planner {
     plan_.storage =
         choices_.storage.value_or(revisits && fits ? Storage::registers : Storage::streamed);
 
-    const Access held = footprint_.sum_bytes > 0 ? Access::accumulate : Access::hold;
+    const Access held = cost_.sum_bytes > 0 ? Access::accumulate : Access::hold;
     const Access streamed = revisits ? Access::read_again : Access::read_once;
     const Access access = plan_.storage == Storage::registers ? held : streamed;
-    tuning_ = tuning_for(access, problem_.regime, vectors_ * footprint_.bytes);
+    tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes);
+    // If its sums leave room for only one block on an SM, that block should be a large one.
+    const int block_sums =
+        tuning_.thread_bytes / cost_.bytes * cost_.sum_bytes * tuning_.block_threads;
+    if (access == Access::accumulate && tuning_.block_threads < largest_default_block &&
+        2 * block_sums > problem_.target->shared_bytes_per_sm) {
+      tuning_.thread_bytes /= 2;
+      tuning_.block_threads *= 2;
+    }
     if (choices_.storage) {
       because("The storage is pinned.");
     } else if (access == held) {
@@ -179,24 +169,35 @@ class Planner {
 
   void spread_row() {
     const bool is_held = plan_.storage == Storage::registers;
-    const int wanted_vectors = choices_.vectors_per_thread.value_or(
-        std::clamp(tuning_.thread_bytes / footprint_.bytes, 1, most_vectors()));
+    // A streamed row can fill the largest block, unless its threads have proved short of registers.
+    const int limit =
+        is_held || problem_.spills > 0 ? largest_default_block : max_threads_per_block;
     const int block_threads =
-        choices_.threads_per_row.value_or(std::min(tuning_.block_threads, most_threads()));
+        choices_.threads_per_row.value_or(std::min(tuning_.block_threads, most_threads(limit)));
+    const int wanted_vectors = choices_.vectors_per_thread.value_or(
+        std::clamp(tuning_.thread_bytes / cost_.bytes, 1, most_vectors(block_threads)));
 
     // A row a little over a power of two gives each thread a little more, and keeps the cluster.
     const int tolerated_vectors =
         choices_.vectors_per_thread.value_or(wanted_vectors + wanted_vectors / 8);
     const std::int64_t blocks = divide_up(
         vectors_, std::int64_t{tolerated_vectors} * block_threads * tuning_.tiles_per_block);
-    plan_.cluster = choices_.cluster.value_or(static_cast<int>(
-        std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(blocks), largest_cluster())));
+    // A block that goes round a loop anyway is better off with another tile than with short ones.
+    const std::uint64_t cluster = tuning_.tiles_per_block > 1
+                                      ? std::bit_floor<std::uint64_t>(blocks)
+                                      : std::bit_ceil<std::uint64_t>(blocks);
+    plan_.cluster = choices_.cluster.value_or(
+        static_cast<int>(std::min<std::uint64_t>(cluster, largest_cluster())));
 
     const std::int64_t threads =
         std::min<std::int64_t>(divide_up(vectors_, std::int64_t{wanted_vectors} * plan_.cluster),
                                is_held && blocks > plan_.cluster ? most_threads() : block_threads);
     plan_.threads_per_row =
         choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
+
+    if (is_held && cost_.sum_bytes > 0 && choices_ == PlanChoices{}) {
+      make_room_for_another_row(wanted_vectors);
+    }
 
     const std::int64_t row_threads = std::int64_t{plan_.threads_per_row} * plan_.cluster;
     const std::int64_t share = divide_up(vectors_, row_threads);
@@ -208,6 +209,17 @@ class Planner {
             problem_.regime == Regime::few_rows ? "few" : "many", counted(plan_.cluster, "block"),
             counted(plan_.threads_per_row, "thread"), counted(share, "vector"),
             plan_.tiles > 1 ? fmt::format(", {} at a time", plan_.vectors_per_thread) : "");
+  }
+
+  // A block that sums columns has its SM to itself, so it should not leave a quarter of it unused
+  // where one more vector for each thread would seat another row.
+  void make_room_for_another_row(int wanted_vectors) {
+    const int block = tuning_.short_row_block;
+    const int rows = block / plan_.threads_per_row;
+    if (plan_.cluster > 1 || rows == 0 || rows * plan_.threads_per_row > block * 3 / 4) return;
+    const int threads = block / (rows + 1) / warp_size * warp_size;
+    const int vectors = std::min(wanted_vectors + 1, most_vectors(block));
+    if (vectors_ <= std::int64_t{threads} * vectors) plan_.threads_per_row = threads;
   }
 
   // Up to a whole number of warps, or to a part of one that shuffles can span.
@@ -240,12 +252,30 @@ class Planner {
     }
   }
 
+  // A load at the use comes after the exchange, where nothing hides its latency.
+  void choose_column_loads() {
+    const int registers = plan_.vectors_per_thread * cost_.column_registers;
+    const int with_row = registers + plan_.vectors_per_thread * cost_.registers;
+    const int budget = problem_.target->register_budget(threads_per_block(plan_),
+                                                        choices_.blocks_per_sm.value_or(1));
+    plan_.holds_columns =
+        plan_.storage == Storage::registers && registers > 0 &&
+        plan_.alignment != Alignment::shifted && problem_.spills == 0 &&
+        with_row <= std::min(tuning_.holding_registers, budget - least_working_registers);
+    if (plan_.holds_columns) because("The per-column inputs are small, so they load with the row.");
+  }
+
   void choose_register_budget() {
     const Target& target = *problem_.target;
     const int threads = threads_per_block(plan_);
-    const int row_registers = plan_.vectors_per_thread * footprint_.registers;
-    const int wanted =
-        row_registers + tuning_.working_registers + problem_.spills * registers_per_spill;
+    const int row_registers =
+        plan_.vectors_per_thread *
+        (cost_.registers + (plan_.holds_columns ? cost_.column_registers : 0));
+    // The working registers have room for one per-column vector on its way, but not for two.
+    const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
+    const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
+    const int wanted = row_registers + column_registers + tuning_.working_registers +
+                       problem_.spills * registers_per_spill;
     const int sum_bytes = column_sum_bytes(program_, plan_);
     const int with_sums = target.shared_bytes_per_sm / std::max(1, sum_bytes);
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(
@@ -280,9 +310,9 @@ class Planner {
   const Program& program_;
   const Problem& problem_;
   const PlanChoices& choices_;
-  Plan plan_;
+  KernelPlan plan_;
   std::int64_t vectors_ = 0;
-  Footprint footprint_;
+  VectorCost cost_;
   Tuning tuning_{};
 };
 
@@ -290,11 +320,17 @@ class Planner {
 
 int column_sum_bytes(const Program& program, const Plan& plan) {
   if (plan.storage == Storage::streamed) return 0;
-  return footprint_of(program, plan.vector_width).sum_bytes * plan.vectors_per_thread *
+  return VectorCost(program, plan.vector_width).sum_bytes * plan.vectors_per_thread *
          threads_per_block(plan);
 }
 
-Plan make_plan(const Program& program, const Problem& problem) {
+int dynamic_shared_bytes(const Program& program, const KernelPlan& plan) {
+  const int tile_vectors = plan.vectors_per_thread * threads_per_block(plan);
+  return column_sum_bytes(program, plan) +
+         plan.stashed_tiles * tile_vectors * VectorCost(program, plan.vector_width).bytes;
+}
+
+KernelPlan make_plan(const Program& program, const Problem& problem) {
   return Planner(program, problem).plan();
 }
 

@@ -23,8 +23,20 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 };
 
+// A plan, with the details that follow from it. Nobody pins those, so they can change freely.
+struct KernelPlan : Plan {
+  bool holds_columns = false;  // per-column inputs are loaded with the row, not at their use
+  bool locates_early = false;  // the outputs' addresses are found before the exchange
+  int stashed_tiles = 0;       // of a streamed row, that wait in shared memory and are read once
+
+  // Each row has L2 fetch this many of the matrix inputs of a later row. That is its seat's next if
+  // the block takes row after row, and otherwise the one at the distance.
+  int prefetched_inputs = 0;
+  int prefetch_distance = 0;
+};
+
 // Throws if the choices cannot work.
-Plan make_plan(const Program& program, const Problem& problem);
+KernelPlan make_plan(const Program& program, const Problem& problem);
 
 inline int threads_per_block(const Plan& plan) {
   return plan.threads_per_row * plan.rows_per_block;
@@ -33,5 +45,8 @@ inline int threads_per_block(const Plan& plan) {
 // The shared memory in which a block keeps its sums over rows. A streamed plan keeps them in
 // scratch.
 int column_sum_bytes(const Program& program, const Plan& plan);
+
+// For those sums, or for stashed tiles. No plan has both.
+int dynamic_shared_bytes(const Program& program, const KernelPlan& plan);
 
 }  // namespace rowjit::detail

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 namespace rowjit::detail {
 namespace {
@@ -10,41 +9,54 @@ namespace {
 struct Rule {
   Access access;
   Regime regime;
-  std::int64_t up_to_bytes;
+  int up_to_bytes;
   Tuning tuning;
 };
 
-constexpr std::int64_t kib = 1024;
-constexpr std::int64_t any = std::numeric_limits<std::int64_t>::max();
+constexpr int kib = 1 << 10;
+constexpr int mib = 1 << 20;
+constexpr int any = 0;
 
-// The first rule that matches holds. Those for many rows come from sweeps on Hopper GPUs.
+constexpr Regime many = Regime::many_rows;
+constexpr Regime few = Regime::few_rows;
+
+// The first rule that matches holds. docs/performance.md tells how they are derived.
 constexpr std::array rules{
-    // About 64 KiB of rows on an SM is a little faster than all that would fit.
-    Rule{Access::hold, Regime::many_rows, 32 * kib, {64, 256, 1, 128, 48}},
-    // Clusters wait longer in the exchange, so an SM needs twice that, in two blocks or more.
-    Rule{Access::hold, Regime::many_rows, 896 * kib, {128, 256, 1, 128, 32}},
-    Rule{Access::hold, Regime::many_rows, any, {256, 256, 1, 128, 48}},
-    // Blocks that sum columns work on one row at a time, so a cluster's wait needs a third to hide
-    // it.
-    Rule{Access::accumulate, Regime::many_rows, 32 * kib, {128, 256, 1, 128, 64}},
-    Rule{Access::accumulate, Regime::many_rows, 256 * kib, {128, 256, 1, 128, 48}},
-    Rule{Access::accumulate, Regime::many_rows, any, {256, 256, 1, 128, 64}},
+    // L2 should run just far enough ahead to hide memory's latency: at 8 MiB it drops rows before
+    // their turn. Clusters wait longer in the exchange, so they need more in flight.
+    Rule{Access::hold, many, 32 * kib, {64, 256, 1, 128, 48, 0, 2 * mib}},
+    Rule{Access::hold, many, 288 * kib, {128, 256, 1, 128, 32, 0, 2 * mib}},
+    Rule{Access::hold, many, 896 * kib, {128, 256, 1, 128, 32, 0, 3 * mib}},
+    Rule{Access::hold, many, any, {256, 256, 1, 128, 48, 0, 3 * mib}},
+    // One block with 64 KiB of rows on each SM. Several finish at different times, and leave more
+    // partial sums.
+    Rule{Access::accumulate, many, 512 * kib, {128, 512, 1, 512, 64, 48}},
+    Rule{Access::accumulate, many, 1 * mib, {256, 256, 1, 128, 64}},
+    Rule{Access::accumulate, many, any, {256, 512, 1, 128, 64}},
     // Clusters cut long rows into pieces that even out the last wave of blocks.
-    Rule{Access::read_once, Regime::many_rows, any, {128, 256, 2, 128, 32}},
-    Rule{Access::read_again, Regime::many_rows, any, {128, 512, 1, 128, 64}},
+    Rule{Access::read_once, many, any, {128, 256, 2, 128, 32}},
+    // With one block on an SM, few enough rows are at work that L2 still has them the second time.
+    Rule{Access::read_again, many, any, {128, 1024, 1, 128, 32}},
 
     // Few rows cannot fill the GPU, so each takes as many threads as it can keep busy.
-    Rule{Access::hold, Regime::few_rows, any, {32, 256, 1, 32, 48}},
-    Rule{Access::accumulate, Regime::few_rows, any, {64, 256, 1, 32, 64}},
-    Rule{Access::read_once, Regime::few_rows, any, {64, 512, 1, 32, 48}},
-    Rule{Access::read_again, Regime::few_rows, any, {128, 512, 1, 32, 64}},
+    Rule{Access::hold, few, 2 * kib, {16, 256, 1, 128, 48, 48}},
+    Rule{Access::hold, few, 64 * kib, {32, 256, 1, 128, 40, 48}},
+    Rule{Access::hold, few, 320 * kib, {64, 256, 1, 128, 32, 48}},
+    Rule{Access::hold, few, 896 * kib, {128, 256, 1, 128, 32}},
+    Rule{Access::hold, few, any, {256, 256, 1, 128, 48}},
+    Rule{Access::accumulate, few, 4 * kib, {32, 256, 1, 512, 48, 48}},
+    Rule{Access::accumulate, few, any, {64, 256, 1, 512, 64, 48}},
+    Rule{Access::read_once, few, 64 * kib, {64, 128, 1, 128, 32}},
+    Rule{Access::read_once, few, any, {64, 256, 1, 128, 32}},
+    Rule{Access::read_again, few, any, {128, 1024, 1, 128, 32}},
 };
 
 }  // namespace
 
 const Tuning& tuning_for(Access access, Regime regime, std::int64_t row_bytes) {
   const auto matches = [&](const Rule& rule) {
-    return rule.access == access && rule.regime == regime && row_bytes <= rule.up_to_bytes;
+    return rule.access == access && rule.regime == regime &&
+           (rule.up_to_bytes == any || row_bytes <= rule.up_to_bytes);
   };
   return std::ranges::find_if(rules, matches)->tuning;
 }

@@ -8,11 +8,12 @@ namespace rowjit::detail {
 // All of the row count that a plan depends on.
 enum class Regime : std::uint8_t { many_rows, few_rows };
 
-// Up to this count, a block for each row cannot fill the GPU.
-constexpr std::int64_t few_rows_limit = 64;
-
-constexpr Regime regime_of(std::int64_t rows) {
-  return rows <= few_rows_limit ? Regime::few_rows : Regime::many_rows;
+// Up to 64 rows, a block for each cannot fill the GPU. Up to 2^23 elements, a call is over within a
+// few waves of blocks, so the time of one block matters more than their throughput.
+constexpr Regime regime_of(std::int64_t rows, std::int64_t cols) {
+  constexpr std::int64_t few_elements = 1 << 23;
+  const bool is_few = rows <= 64 || (rows <= few_elements && rows * cols <= few_elements);
+  return is_few ? Regime::few_rows : Regime::many_rows;
 }
 
 enum class Access : std::uint8_t {
@@ -23,11 +24,13 @@ enum class Access : std::uint8_t {
 };
 
 struct Tuning {
-  int thread_bytes;       // of the matrix inputs, that a thread has in flight
-  int block_threads;      // at which a row spreads over a larger cluster
-  int tiles_per_block;    // at which a streamed row does
-  int short_row_block;    // threads in a block of several short rows
-  int working_registers;  // for addresses, states and the vector at hand
+  int thread_bytes;              // of the matrix inputs, that a thread has in flight
+  int block_threads;             // at which a row spreads over a larger cluster
+  int tiles_per_block;           // at which a streamed row does
+  int short_row_block;           // threads in a block of several short rows
+  int working_registers;         // for addresses, states and the vector at hand
+  int holding_registers = 0;     // up to which the per-column inputs are held with the row
+  int prefetch_bytes = 2 << 20;  // by which L2 runs ahead of the rows that are at work
 };
 
 // `row_bytes` counts all matrix inputs.

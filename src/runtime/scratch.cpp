@@ -1,6 +1,7 @@
 #include "runtime/scratch.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/errors.hpp"
 
@@ -15,6 +16,11 @@ constexpr std::int64_t partials_budget = 32 << 20;
 
 // Enough clusters to fill a GPU, however long the rows are.
 constexpr std::int64_t least_seats = 8;
+
+// A column gets enough threads that each loads its partial sums in one batch, up to a limit at
+// which the threads' own sums become the longer job.
+constexpr std::uint32_t terms_per_batch = 8;
+constexpr std::uint32_t most_lanes = 32;
 
 std::size_t round_up(std::int64_t bytes) { return (bytes + boundary - 1) / boundary * boundary; }
 
@@ -32,7 +38,8 @@ ScratchLayout::ScratchLayout(SumCounts sums, std::int64_t rows, std::int64_t col
 }
 
 SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scratch,
-                                       std::int64_t resident_seats) const {
+                                       std::int64_t resident_seats,
+                                       std::int64_t merged_seats) const {
   if (bytes_ > (scratch.data == nullptr ? 0 : scratch.bytes)) {
     reject("{}: this call needs {} bytes of scratch, but has {}", operation, bytes_,
            scratch.data == nullptr ? 0 : scratch.bytes);
@@ -43,7 +50,19 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
   auto* data = static_cast<std::byte*>(scratch.data);
   const std::int64_t seats =
       std::min(most_seats_, std::max(resident_seats, heads_)) / heads_ * heads_;
-  return {data, data + terms_offset_, data + partials_offset_, rows_, 0, seats, heads_};
+  const auto partials = static_cast<std::uint32_t>(
+      heads_ > 1 ? seats / heads_ : (seats + merged_seats - 1) / merged_seats);
+  const std::uint32_t lanes =
+      std::min(std::bit_ceil((partials + terms_per_batch - 1) / terms_per_batch), most_lanes);
+  return {data,
+          data + terms_offset_,
+          data + partials_offset_,
+          rows_,
+          0,
+          seats,
+          heads_,
+          partials,
+          static_cast<std::uint32_t>(std::countr_zero(lanes))};
 }
 
 std::size_t scratch_bytes_for(SumCounts sums, const Dims& shape, std::int64_t heads) {

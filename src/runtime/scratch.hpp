@@ -18,6 +18,8 @@ struct SumsParameter {
   std::int64_t rows_before;
   std::int64_t seats;
   std::int64_t heads;
+  std::uint32_t partial_count;
+  std::uint32_t lanes_log2;
 };
 
 class ScratchLayout {
@@ -28,9 +30,10 @@ class ScratchLayout {
 
   std::size_t bytes() const { return bytes_; }
 
-  // With as many seats as fit, up to `resident_seats`. Throws if `scratch` will not do.
-  SumsParameter parameter(std::string_view operation, Scratch scratch,
-                          std::int64_t resident_seats) const;
+  // With as many seats as fit, up to `resident_seats`. Without heads, each `merged_seats` of them
+  // leave one partial sum. Throws if `scratch` will not do.
+  SumsParameter parameter(std::string_view operation, Scratch scratch, std::int64_t resident_seats,
+                          std::int64_t merged_seats) const;
 
  private:
   std::int64_t rows_;

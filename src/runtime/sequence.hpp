@@ -1,6 +1,7 @@
 // All the launches of a call, in order, for whatever runs them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "runtime/launches.hpp"
@@ -13,7 +14,7 @@ enum class Step : std::uint8_t { before_rows, rows, after_rows };
 struct Launch {
   Step step;
   std::uint32_t blocks;
-  std::uint32_t threads = small_kernel_threads;
+  std::uint32_t threads;
   std::uint32_t cluster = 1;
   std::uint32_t shared_bytes = 0;
 };
@@ -41,11 +42,13 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
   if (blueprint.sums.any()) {
     sums = ScratchLayout(blueprint.sums, binding)
                .parameter(blueprint.program.name, binding.scratch(),
-                          std::int64_t{resident_clusters} * plan.rows_per_block);
+                          std::int64_t{resident_clusters} * plan.rows_per_block,
+                          plan.storage == Storage::registers ? plan.rows_per_block : 1);
   }
   const auto blocks_for = [](std::int64_t count, std::int64_t each) {
     return static_cast<std::uint32_t>((count + each - 1) / each);
   };
+  const std::uint32_t small_threads = small_kernel_threads(blueprint.sums);
   const bool is_persistent = blueprint.sums.columns > 0;
 
   for (const Step step : {Step::before_rows, Step::rows}) {
@@ -56,16 +59,18 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
       const std::uint32_t blocks = is_persistent
                                        ? blocks_for(sums.seats, plan.rows_per_block) * plan.cluster
                                        : launches.blocks();
-      const Launch launch = step == Step::rows ? row_launch(blueprint, blocks) : Launch{step, 1};
+      const Launch launch =
+          step == Step::rows ? row_launch(blueprint, blocks) : Launch{step, 1, small_threads};
       if (launch.blocks > 0) run(launch, launches.parameters());
     }
   }
   if (source.after_rows.empty()) return;
   Launches first(binding, plan, &sums);
   first.next();
-  const std::uint32_t blocks =
-      is_persistent ? blocks_for(binding.heads() * binding.cols(), source.finish_columns) : 1;
-  run(Launch{Step::after_rows, blocks}, first.parameters());
+  const std::int64_t pieces = binding.heads() * binding.cols() / std::min(plan.vector_width, 4);
+  const std::uint32_t per_sum = blocks_for(pieces << sums.lanes_log2, small_threads);
+  const std::uint32_t blocks = is_persistent ? per_sum * blueprint.sums.columns : 1;
+  run(Launch{Step::after_rows, blocks, small_threads}, first.parameters());
 }
 
 }  // namespace rowjit::detail

@@ -48,7 +48,7 @@ Spec Spec::of(const Request& request) {
           signature,
           {.cols = request.cols,
            .alignment = alignment,
-           .regime = request.rows ? regime_of(*request.rows) : Regime::many_rows,
+           .regime = request.rows ? regime_of(*request.rows, request.cols) : Regime::many_rows,
            .target = request.arch.empty() ? &default_target() : &find_target(request.arch),
            .choices = request.plan}};
 }
@@ -59,7 +59,8 @@ Spec Spec::of(const Operation& operation, const Binding& binding) {
 
 CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
   return {&operation, binding.signature(), binding.cols(),
-          alignment_of(binding, full_vector_width(binding)), regime_of(binding.rows())};
+          alignment_of(binding, full_vector_width(binding)),
+          regime_of(binding.rows(), binding.cols())};
 }
 
 Spec CallSpec::whole() const {
@@ -78,7 +79,7 @@ Blueprint::Blueprint(const Spec& spec)
       plan(make_plan(program, spec.problem)),
       source(generate(program, spec.problem.cols, plan)),
       sums(program.sum_counts()),
-      dynamic_shared_bytes(column_sum_bytes(program, plan)) {}
+      dynamic_shared_bytes(detail::dynamic_shared_bytes(program, plan)) {}
 
 CompileJob Blueprint::compile_job() const {
   return {source.text,

@@ -53,7 +53,7 @@ struct Blueprint {
 
   Spec spec;
   Program program;
-  Plan plan;
+  KernelPlan plan;
   KernelSource source;
   SumCounts sums;
   int dynamic_shared_bytes;

@@ -9,9 +9,9 @@ namespace rowjit::device {
 // Each of the block's `Rows` rows has `Warps` consecutive warps.
 template <class State, u32 Rows, u32 Warps>
 struct BlockReduce {
-  Words<State> slots[Rows][Warps];
+  alignas(16) Words<State> slots[Rows][Warps];
 
-  // Hands in the state that all lanes of this warp hold. The whole block must call this.
+  // Hands in the state that the first lane of this warp holds. The whole block must call this.
   ROWJIT_DEVICE void post(State state) {
     const u32 warp = ptx::thread_index() / warp_size;
     if (ptx::thread_index() % warp_size == 0) slots[row()][warp % Warps] = Words<State>::of(state);

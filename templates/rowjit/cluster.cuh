@@ -13,7 +13,7 @@ namespace rowjit::device {
 template <class State, u32 Blocks>
 struct ClusterReduce {
   u64 arrivals;
-  Words<State> slots[Blocks];
+  alignas(16) Words<State> slots[Blocks];
 
   // One thread must call this.
   ROWJIT_DEVICE void open() { ptx::mbarrier_init(arrivals); }

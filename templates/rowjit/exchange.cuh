@@ -60,19 +60,21 @@ class Exchange {
   static ROWJIT_DEVICE auto& sets() { return ptx::shared<Set[set_count]>(); }
 
   ROWJIT_DEVICE State reduce(const Reduction& reduction, State state) const {
-    state = warp_reduce<lanes>(reduction, state);
     if constexpr (Plan::cluster > 1) {
       auto& [cluster, block] = sets()[turn_ % set_count];
-      block.post(state);
+      block.post(warp_merge<lanes>(reduction, state));
       if constexpr (!Plan::persistent) ptx::cluster_wait();
       if (ptx::thread_index() < warp_size) cluster.post(block.total(reduction));
       return cluster.total(reduction, turn_ / set_count);
     } else if constexpr (warps > 1) {
       auto& block = sets()[turn_ % set_count].block;
-      block.post(state);
+      block.post(warp_merge<lanes>(reduction, state));
       return block.total(reduction);
     } else {
-      return state;
+      // Warps that take row after row by themselves drift apart, which costs memory up to 5% of its
+      // speed. Only with little in flight do they gain more by overlapping.
+      if constexpr (Plan::persistent && Plan::vectors_per_thread > 2) ptx::block_barrier();
+      return warp_reduce<lanes>(reduction, state);
     }
   }
 

@@ -1,6 +1,5 @@
-// All that a generated kernel needs.
+// What every generated kernel needs.
 #pragma once
 
 #include "rowjit/exchange.cuh"
 #include "rowjit/row.cuh"
-#include "rowjit/sums.cuh"

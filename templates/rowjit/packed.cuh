@@ -69,6 +69,34 @@ struct Packed {
     return packed;
   }
 
+  // The same for any address, in whole aligned accesses. It reads up to N elements to either side.
+  static ROWJIT_DEVICE Packed load_unchanging_around(const T* source) {
+    constexpr u32 step = 4;
+    static_assert(words % step == 0);
+    const auto excess = static_cast<u32>(reinterpret_cast<u64>(source) % (4 * step));
+    const T* boundary = source - excess / sizeof(T);
+    u32 wider[words + step];
+#pragma unroll
+    for (u32 i = 0; i <= words; i += step) {
+      ptx::load_unchanging<step>(wider + i, boundary + i * per_word);
+    }
+    // Registers cannot be indexed at run time, so the words move down by each bit of the excess.
+#pragma unroll
+    for (u32 distance = step / 2; distance > 0; distance /= 2) {
+#pragma unroll
+      for (u32 i = 0; i < words + distance; ++i) {
+        wider[i] = (excess & 4 * distance) != 0 ? wider[i + distance] : wider[i];
+      }
+    }
+    const u32 shift = sizeof(T) == 2 ? 8 * (excess & 2) : 0;
+    Packed packed;
+#pragma unroll
+    for (u32 i = 0; i < words; ++i) {
+      packed.bits.word[i] = static_cast<u32>((u64{wider[i + 1]} << 32 | wider[i]) >> shift);
+    }
+    return packed;
+  }
+
   // `destination` must be aligned as for load.
   ROWJIT_DEVICE void store(T* destination) const {
     if constexpr (N == 1) {

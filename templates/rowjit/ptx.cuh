@@ -96,6 +96,11 @@ ROWJIT_DEVICE u32 load_unchanging_half_word(const void* source) {
   return word;
 }
 
+// Asks L2 for `bytes` bytes. Both that count and the address must be multiples of 16.
+ROWJIT_DEVICE void prefetch(const void* source, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+}
+
 // Steering the compiler
 
 // The same word, in a way that the compiler cannot see through: grids are always one block deep.
@@ -108,6 +113,17 @@ ROWJIT_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory");
 // Goes on only once `value` has arrived from memory. The test is there for the wait that it causes.
 ROWJIT_DEVICE void await(float value) {
   if (as_bits(value) == gridDim.z) scheduling_fence();
+  scheduling_fence();
+}
+
+// Grid
+
+// Under dependent launch a kernel starts early, so it must call this before it touches any tensor.
+// It then lets the next kernel start early too. The fence holds back the loads of unchanging
+// memory.
+ROWJIT_DEVICE void follow_earlier_kernels() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
   scheduling_fence();
 }
 

@@ -34,9 +34,8 @@ class Row {
         number_(is_spare_ ? rows.count - 1 : number),
         index_(rows.locate(number_)) {
     if constexpr (Plan::shifted) {
-      const u64 start = reinterpret_cast<u64>(anchor.row(index_)) / sizeof(T);
-      const u32 to_boundary = static_cast<u32>(0 - start) % Plan::vector_width;
-      head_ = to_boundary < Plan::cols ? to_boundary : Plan::cols;
+      const u32 to_boundary = elements_to_boundary(anchor.row(index_), Plan::vector_width);
+      head_ = to_boundary < Plan::cols ? to_boundary + Plan::margin : Plan::cols;
     }
   }
 
@@ -62,7 +61,11 @@ class Row {
   template <class Visit, class... Reductions>
   ROWJIT_DEVICE void stream(Visit visit, Reductions&... reductions) const {
     if (sizeof...(Reductions) > 0 && is_skipped_) return;
-    if constexpr (sizeof...(Reductions) == 0 || tiles <= tiles_per_run) {
+    if constexpr (sizeof...(Reductions) == 0) {
+      // The tiles that the pass before read last are the likeliest to be in L2.
+#pragma unroll 1
+      for (u32 number = tiles; number-- > 0;) visit(tile(number));
+    } else if constexpr (tiles <= tiles_per_run) {
       visit_tiles(visit, 0, tiles);
     } else {
 #pragma unroll 1
@@ -75,6 +78,37 @@ class Row {
         }(reductions.state...);
       }
     }
+  }
+
+  // Calls `visit(row)` for the row that lies `distance` further on, if there is one, in one of this
+  // row's threads in each block.
+  template <class Visit>
+  ROWJIT_DEVICE void look_ahead(const Rows& rows, u32 distance, Visit visit) const {
+    if (thread_ % Plan::threads_per_row != 0 || distance >= rows.count - number_) return;
+    Row later = *this;
+    later.index_ = rows.locate(number_ + distance);
+    visit(later);
+  }
+
+  // Has L2 fetch this block's part of the whole 16-byte vectors in the row.
+  template <class T>
+  ROWJIT_DEVICE void prefetch(const Matrix<const T>& matrix) const {
+    constexpr u32 per_vector = 16 / sizeof(T);
+    constexpr u32 share = (Plan::cols / per_vector + Plan::cluster - 1) / Plan::cluster;
+    const T* start = matrix.row(index_);
+    const u32 head = elements_to_boundary(start, per_vector);
+    const u32 vectors = head < Plan::cols ? (Plan::cols - head) / per_vector : 0;
+    const u32 first = thread_ / Plan::threads_per_row * share;
+    if (first >= vectors) return;
+    const u32 count = vectors - first < share ? vectors - first : share;
+    ptx::prefetch(start + head + first * per_vector, 16 * count);
+  }
+
+  // Works out now where the row lies in `matrix`. Otherwise the first read of that parameter, which
+  // misses the constant cache, would come after the exchange, where nothing hides it.
+  template <class T>
+  ROWJIT_DEVICE void locate_early(const Matrix<T>& matrix) const {
+    ptx::await(ptx::as_float(static_cast<u32>(reinterpret_cast<u64>(matrix.row(index_)))));
   }
 
   // The value that `evaluate(slot)` has at one column, or NaN if the row has no such column.
@@ -108,6 +142,11 @@ class Row {
   ROWJIT_DEVICE void visit_tiles(Visit visit, u32 first, u32 end) const {
 #pragma unroll 1
     for (u32 number = first; number < end; ++number) visit(tile(number));
+  }
+
+  template <class T>
+  static ROWJIT_DEVICE u32 elements_to_boundary(const T* start, u32 width) {
+    return static_cast<u32>(0 - reinterpret_cast<u64>(start) / sizeof(T)) % width;
   }
 
   bool is_spare_;

@@ -9,19 +9,31 @@
 
 namespace rowjit::device {
 
-constexpr u32 small_kernel_threads = 1024;
+// In a block of the small kernels. Column sums take many blocks, and the other sums one.
+template <class Plan>
+constexpr u32 small_kernel_threads = Plan::persistent ? 256 : 1024;
+
+// Column sums move in pieces of up to 16 bytes.
+template <class Plan>
+constexpr u32 sum_piece_width = Plan::vector_width < 4 ? Plan::vector_width : 4;
 
 // The parts of scratch memory. src/runtime/scratch.hpp has its host twin.
 struct Sums {
   float* early;     // [sum]
   float* terms;     // [sum][row]
-  f32* partials;    // [sum][seat][column]
+  f32* partials;    // [sum][partial][column]
   i64 all_rows;     // of the call
   i64 rows_before;  // those that earlier launches of the call took
   i64 seats;        // a multiple of heads, so that a seat stays with one head
   i64 heads;
+  u32 partial_count;  // for each sum and head
+  u32 lanes_log2;     // of the threads that add up the partial sums of one column
 
   ROWJIT_DEVICE bool is_first_launch() const { return rows_before == 0; }
+
+  ROWJIT_DEVICE f32* partial(u32 sum, u32 number, u32 cols) const {
+    return partials + (sum * heads * partial_count + number) * cols;
+  }
 
   template <class Plan>
   ROWJIT_DEVICE void post(u32 sum, const Row<Plan>& row, float term) const {
@@ -48,8 +60,7 @@ template <class Plan, u32 Index>
 class ColumnSum {
  public:
   ROWJIT_DEVICE explicit ColumnSum(const Sums& sums)
-      : sums_(sums),
-        partial_(sums.partials + (Index * sums.seats + Seat<Plan>::number()) * Plan::cols) {
+      : sums_(sums), partial_(sums.partial(Index, Seat<Plan>::number(), Plan::cols)) {
     if (Plan::sums_in_shared || sums.is_first_launch())
       for_each_slot([&](At at) { write(at, {}); });
   }
@@ -59,24 +70,30 @@ class ColumnSum {
     write(at, read(at) + terms);
   }
 
-  // Call this after the last row.
+  // The whole block must call this after its last row. Its seats leave one partial sum between
+  // them, unless they belong to different heads.
   ROWJIT_DEVICE void flush() const {
     if constexpr (Plan::sums_in_shared) {
-      for_each_slot([&](At at) {
-        f32* destination = partial_ + at.column;
-        const Values earlier =
-            sums_.is_first_launch() ? Values{} : Whole::load(destination).unpack();
-        Whole::pack(read(at) + earlier).store(destination);
-      });
+      ptx::block_barrier();
+      const u32 first = Seat<Plan>::first_in_block();
+      const auto left = static_cast<u32>(sums_.seats - first);
+      const u32 seated = left < Plan::rows_per_block ? left : Plan::rows_per_block;
+      if (Plan::rows_per_block == 1 || sums_.heads == 1) {
+        flush_seats(0, seated, first / Plan::rows_per_block);
+      } else {
+#pragma unroll 1
+        for (u32 seat = 0; seat < seated; ++seat) flush_seats(seat, seat + 1, first + seat);
+      }
     }
   }
 
  private:
   static constexpr u32 width = Plan::vector_width;
-  static constexpr u32 piece_width = width < 4 ? width : 4;
+  static constexpr u32 piece_width = sum_piece_width<Plan>;
+  static constexpr u32 pieces_per_thread = Plan::vectors_per_thread * width / piece_width;
+  static constexpr u32 threads = Plan::threads_per_row * Plan::rows_per_block;
   using At = VectorSlot<Plan>;
   using Values = Vec<float, width>;
-  using Whole = Packed<f32, width>;
   using Piece = Packed<f32, piece_width>;
 
   template <class Visit>
@@ -89,12 +106,37 @@ class ColumnSum {
   }
 
   // Neighbouring threads have neighbouring pieces of 16 bytes, which avoids bank conflicts.
+  static ROWJIT_DEVICE f32* shared_piece(u32 piece, u32 thread) {
+    return static_cast<f32*>(ptx::dynamic_shared()) +
+           ((Index * pieces_per_thread + piece) * threads + thread) * piece_width;
+  }
+
   ROWJIT_DEVICE f32* piece_at(const At& at, u32 element) const {
     if constexpr (!Plan::sums_in_shared) return partial_ + at.column + element;
-    constexpr u32 threads = Plan::threads_per_row * Plan::rows_per_block;
-    const u32 earlier = (Index * Plan::vectors_per_thread + at.index) * width + element;
-    return static_cast<f32*>(ptx::dynamic_shared()) + earlier * threads +
-           ptx::thread_index() * piece_width;
+    return shared_piece((at.index * width + element) / piece_width, ptx::thread_index());
+  }
+
+  // Adds up the block's seats from `begin` to `end`, with all of its threads.
+  ROWJIT_DEVICE void flush_seats(u32 begin, u32 end, u32 partial) const {
+    constexpr u32 per_seat = Plan::threads_per_row;
+    constexpr u32 per_vector = width / piece_width;
+    const u32 threads_before = ptx::block_index() % Plan::cluster * per_seat;
+#pragma unroll 2
+    for (u32 i = ptx::thread_index(); i < pieces_per_thread * per_seat; i += threads) {
+      const u32 piece = i / per_seat;
+      const u32 thread = i % per_seat;
+      const u32 vector = piece / per_vector * Layout<Plan>::threads + threads_before + thread;
+      const u32 column = vector * width + piece % per_vector * piece_width;
+      if (column >= Plan::cols) continue;
+      f32* destination = sums_.partial(Index, partial, Plan::cols) + column;
+      Vec<float, piece_width> sum{};
+      if (!sums_.is_first_launch()) sum = Piece::load(destination).unpack();
+#pragma unroll 4
+      for (u32 seat = begin; seat < end; ++seat) {
+        sum = sum + Piece::load(shared_piece(piece, seat * per_seat + thread)).unpack();
+      }
+      Piece::pack(sum).store(destination);
+    }
   }
 
   ROWJIT_DEVICE Values read(const At& at) const {
@@ -124,20 +166,14 @@ class ColumnSum {
 
 // The rest is for the small kernels. Every thread of a block must call each of these.
 
-// The sum of term(first), term(first + step) and so on. Doubles keep a long one from drifting.
-template <class Term>
-ROWJIT_DEVICE float strided_sum(i64 first, i64 step, i64 end, Term term) {
-  double sum = 0;
-#pragma unroll 8
-  for (i64 i = first; i < end; i += step) sum += term(i);
-  return static_cast<float>(sum);
-}
-
-template <class Term>
+// Doubles keep a long sum from drifting.
+template <u32 Threads, class Term>
 ROWJIT_DEVICE float block_sum(i64 count, Term term) {
-  auto& block = ptx::shared<BlockReduce<Sum::State, 1, small_kernel_threads / warp_size>>();
-  const Sum::State own{strided_sum(ptx::thread_index(), small_kernel_threads, count, term)};
-  block.post(warp_reduce<warp_size>(Sum{}, own));
+  double own = 0;
+#pragma unroll 8
+  for (i64 i = ptx::thread_index(); i < count; i += Threads) own += term(i);
+  auto& block = ptx::shared<BlockReduce<Sum::State, 1, Threads / warp_size>>();
+  block.post(warp_merge<warp_size>(Sum{}, Sum::State{static_cast<float>(own)}));
   const float total = block.total(Sum{}).value;
   ptx::block_barrier();
   return total;
@@ -147,14 +183,16 @@ ROWJIT_DEVICE float block_sum(i64 count, Term term) {
 template <class Plan, class T, class Term>
 ROWJIT_DEVICE void sum_early(const Sums& sums, u32 sum, const Rows& rows, const Matrix<T>& anchor,
                              Term term) {
-  const float total = block_sum(
+  const float total = block_sum<small_kernel_threads<Plan>>(
       rows.count, [&](i64 row) { return term(Row<Plan>(rows, anchor, static_cast<u32>(row))); });
   if (ptx::thread_index() == 0)
     sums.early[sum] = total + (sums.is_first_launch() ? 0 : sums.early[sum]);
 }
 
+template <class Plan>
 ROWJIT_DEVICE float sum_terms(const Sums& sums, u32 sum) {
-  return block_sum(sums.all_rows, [&](i64 row) { return sums.terms[sum * sums.all_rows + row]; });
+  return block_sum<small_kernel_threads<Plan>>(
+      sums.all_rows, [&](i64 row) { return sums.terms[sum * sums.all_rows + row]; });
 }
 
 template <class T>
@@ -163,26 +201,51 @@ ROWJIT_DEVICE void store(const Scalar<T>& scalar, float value) {
     Packed<T, 1>::pack({value}).store(scalar.data);
 }
 
-// Adds up the seats' partial sums. A block takes Plan::finish_columns columns.
+// Adds up the partial sums of one column sum. The sums take the grid's blocks in turn. A thread
+// takes a piece of neighbouring columns, and shares that with a few others if there are many terms.
 template <class Plan, class T>
 ROWJIT_DEVICE void sum_partials(const Sums& sums, u32 sum, const PerColumn<T>& output) {
-  constexpr u32 columns = Plan::finish_columns;
-  constexpr u32 lanes = small_kernel_threads / columns;
-  auto& by_lane = ptx::shared<float[lanes][columns]>();
-  const u32 lane = ptx::thread_index() / columns;
-  const u32 offset = ptx::thread_index() % columns;
+  constexpr u32 threads = small_kernel_threads<Plan>;
+  constexpr u32 width = sum_piece_width<Plan>;
+  constexpr u32 batch = 8;
+  using Piece = Packed<f32, width>;
+  if (ptx::block_index() % Plan::column_sums != sum) return;
 
-  // The seats of one round of heads make one long row.
+  // The partial sums of one round of heads make one long row.
   const i64 length = sums.heads * Plan::cols;
-  const i64 column = i64{ptx::block_index()} * columns + offset;
-  const f32* partials = sums.partials + sum * sums.seats * Plan::cols;
-  by_lane[lane][offset] =
-      strided_sum(lane, lanes, column < length ? sums.seats / sums.heads : 0,
-                  [&](i64 round) { return ptx::as_float(partials[round * length + column].bits); });
+  const u32 lanes = 1 << sums.lanes_log2;
+  const u32 columns = threads * width >> sums.lanes_log2;
+  const u32 lane = ptx::thread_index() * lanes / threads;
+  const i64 first = i64{ptx::block_index() / Plan::column_sums} * columns;
+  const i64 column = first + (ptx::thread_index() * width & (columns - 1));
+
+  Vec<float, width> own{};
+  const f32* partial = sums.partial(sum, 0, Plan::cols) + lane * length + column;
+#pragma unroll 1
+  for (u32 round = lane; round < sums.partial_count && column < length;) {
+    Piece pieces[batch]{};
+#pragma unroll
+    for (u32 i = 0; i < batch; ++i, round += lanes, partial += lanes * length) {
+      if (round < sums.partial_count) pieces[i] = Piece::load(partial);
+    }
+    Vec<float, width> terms = pieces[0].unpack();
+#pragma unroll
+    for (u32 i = 1; i < batch; ++i) terms = terms + pieces[i].unpack();
+    own = own + terms;
+  }
+
+  auto& by_lane = ptx::shared<Piece[threads]>();
+  by_lane[ptx::thread_index()] = Piece::pack(own);
   ptx::block_barrier();
-  if (lane == 0 && column < length) {
-    const float total = strided_sum(0, 1, lanes, [&](i64 each) { return by_lane[each][offset]; });
-    Packed<T, 1>::pack({total}).store(output.data + column);
+#pragma unroll 1
+  for (u32 i = ptx::thread_index(); i < columns && first + i < length; i += threads) {
+    float total = 0;
+#pragma unroll 8
+    for (u32 each = 0; each < lanes; ++each) {
+      const u32 place = each * columns + i;
+      total += ptx::as_float(by_lane[place / width].bits.word[place % width]);
+    }
+    Packed<T, 1>::pack({total}).store(output.data + first + i);
   }
   ptx::block_barrier();
 }

@@ -2,6 +2,7 @@
 //
 // A reduction has a `state`, which starts as that of an empty row and is all that passes between
 // threads. `add` takes a vector of values into it; `merge` joins the states of two parts of a row.
+// It `commutes` if the order of those two never changes a bit of the result.
 #pragma once
 
 #include "rowjit/math.cuh"
@@ -11,6 +12,8 @@ namespace rowjit::device {
 // A reduction whose state is one number.
 template <class Operator>
 struct Fold {
+  static constexpr bool commutes = true;
+
   struct State {
     float value = Operator::identity();
   } state;
@@ -57,6 +60,8 @@ using Min = Fold<Smaller>;
 
 // The maximum, and the sum of exp((value - max) * rate) for a rate that is not negative.
 struct MaxSumExp {
+  static constexpr bool commutes = false;
+
   struct State {
     // A finite floor: where all values are -inf, the terms are exp(-inf) and not exp(-inf + inf).
     float max = -largest_float;
@@ -88,6 +93,8 @@ struct MaxSumExp {
 
 // The mean, and the sum of squared deviations from it, merged by the formula of Chan et al.
 struct Moments {
+  static constexpr bool commutes = false;
+
   struct State {
     float mean = 0;
     float squared_deviation = 0;
@@ -113,6 +120,8 @@ struct Moments {
 // Two reductions seen as one, so that they share an exchange.
 template <class First, class Second>
 struct Pair {
+  static constexpr bool commutes = First::commutes && Second::commutes;
+
   struct State {
     typename First::State first;
     typename Second::State second;

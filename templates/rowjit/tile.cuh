@@ -9,6 +9,19 @@
 
 namespace rowjit::device {
 
+// What a plan need not state.
+struct PlainPlan {
+  // Rows may start or end off a vector boundary.
+  static constexpr bool shifted = false;
+  // Elements at either end of a shifted row that are always loose. They leave room for the body's
+  // per-column inputs to be read from the boundaries around them.
+  static constexpr u32 margin = 0;
+  // A block takes row after row.
+  static constexpr bool persistent = false;
+  // Of a streamed row, that wait in shared memory for the next pass.
+  static constexpr u32 stashed_tiles = 0;
+};
+
 // Sizes that follow from a plan.
 template <class Plan>
 struct Layout {
@@ -18,9 +31,9 @@ struct Layout {
 
   // The body's length in vectors depends on where the row starts, and lies between these two.
   static constexpr u32 most_vectors = Plan::cols / width;
-  static constexpr u32 least_vectors = !Plan::shifted       ? most_vectors
-                                       : Plan::cols < width ? 0
-                                                            : (Plan::cols - (width - 1)) / width;
+  static constexpr u32 longest_ends = Plan::shifted ? width - 1 + 2 * Plan::margin : 0;
+  static constexpr u32 least_vectors =
+      Plan::cols < longest_ends ? 0 : (Plan::cols - longest_ends) / width;
 
   static constexpr u32 tiles = most_vectors == 0 ? 1 : (most_vectors - 1) / tile_vectors + 1;
   static constexpr u32 most_loose = Plan::cols - least_vectors * width;
@@ -42,7 +55,12 @@ struct Slot {
   // A shifted row's vectors are aligned in the matrices, and so not in what all rows share.
   template <class T>
   ROWJIT_DEVICE Packed<T, Width> load_packed(const PerColumn<const T>& values) const {
-    return Packed<T, Width>::template load_unchanging<!Plan::shifted>(values.row(row) + column);
+    const T* source = values.row(row) + column;
+    if constexpr (Plan::margin > 0 && Width > 1) {
+      return Packed<T, Width>::load_unchanging_around(source);
+    } else {
+      return Packed<T, Width>::template load_unchanging<!Plan::shifted>(source);
+    }
   }
 
   ROWJIT_DEVICE Columns<Width> columns() const { return {column}; }
@@ -74,12 +92,15 @@ struct Registers {
   ROWJIT_DEVICE auto& packed(const LooseSlot<Plan>& at) { return loose[at.index]; }
 
   // The disguise makes the next pass unpack anew. Without it, the compiler would keep this pass's
-  // floats for that one, in twice the registers. After the last pass it is dead code.
+  // floats for that one, in twice the registers. After the last pass it is dead code. A few
+  // floats are better kept.
   template <class At>
   ROWJIT_DEVICE auto operator[](const At& at) {
     const auto values = packed(at).unpack();
+    if constexpr (Plan::vectors_per_thread * Plan::vector_width > 16) {
 #pragma unroll
-    for (u32& word : packed(at).bits.word) word = ptx::disguise(word);
+      for (u32& word : packed(at).bits.word) word = ptx::disguise(word);
+    }
     return values;
   }
 };
@@ -89,9 +110,10 @@ struct Tile {
   using Sizes = Layout<Plan>;
 
   // Given a longer stretch, ptxas starts work on more vectors than it has registers for, and
-  // spills.
-  // Each stretch waits for its per-column loads anew, so there should be few.
-  static constexpr u32 fenced_vectors = Plan::vectors_per_thread > 8 ? 8 : 4;
+  // spills. Each stretch waits for its per-column loads anew, so there should be few. With a
+  // margin, those loads take twice the registers.
+  static constexpr u32 fenced_vectors =
+      (Plan::margin > 0 ? 1 : 4) * (Plan::vectors_per_thread > 8 ? 2 : 1);
 
   RowIndex row;
   u32 thread;  // among the row's threads, across the cluster
@@ -102,7 +124,7 @@ struct Tile {
   // Calls `visit(slot)` for each slot of this thread that lies within the row.
   template <class Visit>
   ROWJIT_DEVICE void for_each(Visit visit) const {
-    const u32 body_vectors = (Plan::cols - head) / Sizes::width;
+    const u32 body_vectors = (Plan::cols - Plan::margin - head) / Sizes::width;
     const u32 first_vector = number * Sizes::tile_vectors + thread;
     const i64 first_column = head + i64{first_vector} * Sizes::width;
 #pragma unroll
@@ -131,8 +153,19 @@ struct Tile {
   // Issues all of this thread's loads together.
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const Matrix<const T>& matrix) const {
+    return gather<T>([&](auto at) { return at.load_packed(matrix); }, !is_skipped);
+  }
+
+  template <class T>
+  ROWJIT_DEVICE Registers<Plan, T> load(const PerColumn<const T>& values) const {
+    return gather<T>([&](auto at) { return at.load_packed(values); });
+  }
+
+  // What `fetch(slot)` gives for each slot, or else zeros.
+  template <class T, class Fetch>
+  ROWJIT_DEVICE Registers<Plan, T> gather(Fetch fetch, bool is_wanted = true) const {
     Registers<Plan, T> registers{};
-    if (!is_skipped) for_each([&](auto at) { registers.packed(at) = at.load_packed(matrix); });
+    if (is_wanted) for_each([&](auto at) { registers.packed(at) = fetch(at); });
     // To save registers, ptxas would sink each load to its use, at up to a third of the bandwidth.
     ptx::scheduling_fence();
     return registers;

@@ -15,29 +15,51 @@ ROWJIT_DEVICE State shuffle_state(State state, Shuffle shuffle) {
   return words.state();
 }
 
-// Gives every lane the merged state of its group of `Lanes` lanes, a power of two.
-// The whole warp must call this.
+// Gives every lane the merged state of its group of `Lanes` lanes, a power of two. Lanes merge in
+// different orders, and so may round differently. The whole warp must call this.
+template <u32 Lanes, class Reduction, class State>
+ROWJIT_DEVICE State warp_merge(const Reduction& reduction, State state) {
+#pragma unroll
+  for (u32 distance = Lanes / 2; distance > 0; distance /= 2) {
+    state = reduction.merge(
+        state, shuffle_state(state, [&](u32 word) { return ptx::shuffle_xor(word, distance); }));
+  }
+  return state;
+}
+
+// As warp_merge, but with one answer for all lanes of a group.
 template <u32 Lanes, class Reduction, class State>
 ROWJIT_DEVICE State warp_reduce(const Reduction& reduction, State state) {
-  if constexpr (Lanes > 1) {
-#pragma unroll
-    for (u32 distance = Lanes / 2; distance > 0; distance /= 2) {
-      state = reduction.merge(
-          state, shuffle_state(state, [&](u32 word) { return ptx::shuffle_xor(word, distance); }));
-    }
-    // Lanes merge in different orders and so round differently, but a row needs one answer.
+  state = warp_merge<Lanes>(reduction, state);
+  if constexpr (Lanes > 1 && !Reduction::commutes) {
     state = shuffle_state(state, [](u32 word) { return ptx::shuffle_first(word, Lanes); });
   }
   return state;
+}
+
+// Merges in pairs, within one thread.
+template <u32 Count, class Reduction, class State>
+ROWJIT_DEVICE State merge_slots(const Reduction& reduction, const Words<State>* slots) {
+  if constexpr (Count == 1) {
+    return slots->state();
+  } else {
+    return reduction.merge(merge_slots<Count / 2>(reduction, slots),
+                           merge_slots<Count - Count / 2>(reduction, slots + Count / 2));
+  }
 }
 
 // Gives every lane the merge of `Count` states in shared memory, 32 at most.
 // The whole warp must call this.
 template <u32 Count, class Reduction, class State>
 ROWJIT_DEVICE State warp_reduce_slots(const Reduction& reduction, const Words<State>* slots) {
-  constexpr u32 lanes = Count > 16 ? 32 : Count > 8 ? 16 : Count > 4 ? 8 : Count > 2 ? 4 : Count;
-  const u32 slot = ptx::thread_index() % lanes;
-  return warp_reduce<lanes>(reduction, slot < Count ? slots[slot].state() : State{});
+  // A few cheap merges take less time than the shuffles that would share them out.
+  if constexpr (Count <= 4 || (Count <= 16 && Words<State>::count == 1)) {
+    return merge_slots<Count>(reduction, slots);
+  } else {
+    constexpr u32 lanes = Count > 16 ? 32 : Count > 8 ? 16 : Count > 4 ? 8 : Count > 2 ? 4 : Count;
+    const u32 slot = ptx::thread_index() % lanes;
+    return warp_reduce<lanes>(reduction, slot < Count ? slots[slot].state() : State{});
+  }
 }
 
 }  // namespace rowjit::device

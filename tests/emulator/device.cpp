@@ -85,7 +85,7 @@ void download(std::span<std::byte> bytes, const std::byte* memory) {
 
 bool is_emulated() { return true; }
 
-Plan launch(const detail::Spec& spec, const detail::Binding& binding) {
+detail::KernelPlan launch(const detail::Spec& spec, const detail::Binding& binding) {
   const detail::Blueprint blueprint(spec);
   for_each_launch(blueprint, binding, resident_clusters,
                   [&](const detail::Launch& launch, void** parameters) {

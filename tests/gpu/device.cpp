@@ -31,10 +31,10 @@ void download(std::span<std::byte> bytes, const std::byte* memory) {
 
 bool is_emulated() { return false; }
 
-Plan launch(const detail::Spec& spec, const detail::Binding& binding) {
+detail::KernelPlan launch(const detail::Spec& spec, const detail::Binding& binding) {
   static const auto compiler = std::make_shared<const detail::Compiler>(RuntimeOptions{});
   const detail::CompiledKernel kernel(spec, compiler);
-  kernel.launch(binding, gpu().stream());
+  kernel.launch(binding, gpu().stream(), false);
   return kernel.blueprint().plan;
 }
 

@@ -19,6 +19,6 @@ void download(std::span<std::byte> bytes, const std::byte* memory);
 bool is_emulated();
 
 // Gives the plan that ran.
-Plan launch(const detail::Spec& spec, const detail::Binding& binding);
+detail::KernelPlan launch(const detail::Spec& spec, const detail::Binding& binding);
 
 }  // namespace rowjit::testing::device

@@ -147,7 +147,7 @@ class Trial {
     return arguments;
   }
 
-  Plan launch() {
+  detail::KernelPlan launch() {
     std::vector<Argument> arguments =
         arguments_at([](Tensor& tensor) { return tensor.memory.get(); });
     if (test_.drops_last_column) drop_last_column(arguments);
@@ -163,7 +163,7 @@ class Trial {
     detail::Spec spec = detail::Spec::of(operation_, binding);
     spec.problem.regime = test_.regime;
     spec.problem.choices = test_.plan;
-    Plan plan = device::launch(spec, binding);
+    detail::KernelPlan plan = device::launch(spec, binding);
     std::vector<std::byte> guard(guard_bytes);
     device::download(guard, scratch.get() + bytes);
     REQUIRE(std::ranges::count(guard, poison) == guard_bytes);

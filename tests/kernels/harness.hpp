@@ -8,7 +8,7 @@
 
 #include "common/catch.hpp"
 #include "ops/operation.hpp"
-#include "plan/tuning.hpp"
+#include "plan/planner.hpp"
 #include "rowjit/rowjit.hpp"
 
 namespace rowjit::testing {
@@ -50,7 +50,7 @@ struct Case {
 };
 
 struct Outcome {
-  Plan plan;
+  detail::KernelPlan plan;
   std::map<std::string, std::vector<double>> outputs;  // row by row
   std::vector<OutputCheck> checks;
 

@@ -80,6 +80,52 @@ TEST_CASE("a row of many tiles is reduced in runs", "[plans]") {
   for (const Plan& plan : run_each({3, 5003}, choices)) CHECK(plan.tiles > 64);
 }
 
+TEST_CASE("the first tiles of a streamed row wait in shared memory", "[plans]") {
+  const PlanChoices choices{.storage = Storage::streamed,
+                            .vectors_per_thread = 2,
+                            .threads_per_row = 256,
+                            .cluster = 1,
+                            .blocks_per_sm = 4};
+  const auto plan = run({.op = "rms_norm",
+                         .shape = {3, 12003},
+                         .dtype = DType::bf16,
+                         .options = {{"residual", "f32"}},
+                         .plan = choices})
+                        .plan;
+  CHECK(plan.stashed_tiles > 1);
+  CHECK(plan.stashed_tiles < plan.tiles);
+}
+
+TEST_CASE("per-column inputs load with the row", "[plans]") {
+  CHECK(run({.op = "layer_norm",
+             .shape = {5, 1000},
+             .dtype = DType::bf16,
+             .options = {{"bias", "true"}},
+             .regime = detail::Regime::few_rows})
+            .plan.holds_columns);
+}
+
+TEST_CASE("a shifted row reads its weights from the boundaries around them", "[plans]") {
+  // Nine rows of an odd length start at every offset from a boundary.
+  run({.op = "layer_norm",
+       .shape = {9, GENERATE(33, 1001)},
+       .dtype = GENERATE(DType::bf16, DType::f32),
+       .options = {{"weight", "f16"}, {"bias", "f32"}},
+       .layouts = {{"weight", {3}}, {"bias", {1}}},
+       .plan = {.threads_per_row = 32}});
+}
+
+TEST_CASE("rows further on are prefetched, up to the last", "[plans]") {
+  const Case test{.op = "cross_entropy",
+                  .shape = {6, 240001},
+                  .options = {{"dx", "true"}},
+                  .values = {{"target", by_row({1, 2, 3, 4, -100, 5})}},
+                  .plan = {.cluster = 16}};
+  const int distance = run(test).plan.prefetch_distance;
+  CHECK(distance > 0);
+  CHECK(distance < 5);
+}
+
 TEST_CASE("narrower vectors", "[plans]") {
   const int width = GENERATE(1, 2);
   run_each({3, 777}, {.vector_width = width});

@@ -22,7 +22,11 @@ TEST_CASE("column sums in every kind of plan", "[sums]") {
   SECTION("several rows to a warp") { test.shape = {rows_for_turns(101, 25001), 8}; }
   SECTION("several rows to a block") { test.plan = {.threads_per_row = 64, .rows_per_block = 2}; }
   SECTION("a block") { test.plan = {.threads_per_row = 256}; }
-  SECTION("a cluster") { test.plan = {.threads_per_row = 128, .cluster = GENERATE(2, 16)}; }
+  SECTION("a cluster") { test.plan = {.threads_per_row = 128, .cluster = GENERATE(2, 8)}; }
+  SECTION("the largest cluster") {
+    test.shape.front() = 3;
+    test.plan = {.threads_per_row = 128, .cluster = 16};
+  }
   SECTION("streamed") {
     test.plan = {.storage = Storage::streamed,
                  .vectors_per_thread = 1,
@@ -33,6 +37,13 @@ TEST_CASE("column sums in every kind of plan", "[sums]") {
   SECTION("more shared memory than a block gets unasked") { test.shape = {3, 16384}; }
   const Outcome first = run(test);
   CHECK((run_unchecked(test).outputs == first.outputs));
+}
+
+// synccheck itself faults on any kernel that has mbarriers in this many clusters of 16.
+TEST_CASE("column sums in a GPU full of the largest clusters", "[sums][not_for_synccheck]") {
+  Case test = norm_backward({rows_for_turns(11, 1501), 264});
+  test.plan = {.threads_per_row = 128, .cluster = 16};
+  run(test);
 }
 
 TEST_CASE("sums go on across the launches of one call", "[sums]") {

@@ -247,11 +247,11 @@ TEST_CASE_METHOD(Fixture, "the later launches of a call are always dependent") {
 
 TEST_CASE_METHOD(Fixture, "a requested kernel is the one that a call finds") {
   const Kernel kernel = runtime.kernel({"softmax", 50257, DType::bf16});
-  const View x = tensor(1, {100, 50257}, DType::bf16);
+  const View x = tensor(1, {1000, 50257}, DType::bf16);
   const Request request = request_for("softmax", {{"x", x}, {"y", x}});
   CHECK(runtime.kernel(request).cubin().data() == kernel.cubin().data());
   kernel.launch({{"x", x}, {"y", x}});
-  CHECK(driver.config.gridDimX == 100U * kernel.plan().cluster);
+  CHECK(driver.config.gridDimX == 1000U * kernel.plan().cluster);
 }
 
 TEST_CASE_METHOD(Fixture, "an empty batch launches nothing") {

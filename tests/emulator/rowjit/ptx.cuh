@@ -58,9 +58,18 @@ inline u32 load_unchanging_half_word(const void* source) {
   return *static_cast<const u16*>(source);
 }
 
+// Reading both ends lets the sanitizer see a range that leaves its tensor.
+inline void prefetch(const void* source, u32 bytes) {
+  u32 words[4];
+  load_unchanging<4>(words, source);
+  load_unchanging<4>(words, static_cast<const char*>(source) + bytes - sizeof words);
+}
+
 inline u32 disguise(u32 word) { return word; }
 inline void scheduling_fence() {}
 inline void await(float /*value*/) {}
+
+inline void follow_earlier_kernels() {}
 
 inline u32 shuffle_xor(u32 word, u32 lane_mask) {
   return shuffle(word, (thread_index() % 32) ^ lane_mask);

@@ -1,0 +1,11 @@
+// The last step of planning: what a block keeps or fetches ahead, once its shape is settled.
+#pragma once
+
+#include "plan/planner.hpp"
+
+namespace rowjit::detail {
+
+void choose_staging(const Program& program, const Problem& problem, const Tuning& tuning,
+                    KernelPlan& plan);
+
+}  // namespace rowjit::detail
