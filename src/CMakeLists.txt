@@ -58,9 +58,11 @@ add_library(rowjit
   runtime/runtime.cpp
   runtime/scratch.cpp
   runtime/spec.cpp
+  runtime/tuning_file.cpp
   support/driver_library.cpp
   support/elements.cpp
   support/files.cpp
+  support/json_text.cpp
   support/text.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp)
 add_library(rowjit::rowjit ALIAS rowjit)

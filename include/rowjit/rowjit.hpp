@@ -9,4 +9,5 @@
 #include "rowjit/reference.hpp"
 #include "rowjit/request.hpp"
 #include "rowjit/runtime.hpp"
+#include "rowjit/tuning.hpp"
 #include "rowjit/view.hpp"

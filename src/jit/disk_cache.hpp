@@ -23,6 +23,7 @@ class DiskCache {
 
   DiskCache(std::filesystem::path dir, Warn warn);
 
+  const std::filesystem::path& dir() const { return dir_; }
   Result get(const CacheKey& key, const std::function<Entry()>& build) const;
 
  private:

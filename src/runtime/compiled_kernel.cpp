@@ -6,6 +6,7 @@
 
 #include "plan/alignment.hpp"
 #include "runtime/sequence.hpp"
+#include "runtime/tuning_file.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -41,6 +42,12 @@ int attribute_of(const Driver& driver, CUdevice device, CUdevice_attribute which
   int value = 0;
   driver.check(driver.cuDeviceGetAttribute(&value, which, device), "cuDeviceGetAttribute");
   return value;
+}
+
+std::string model_of(const Driver& driver, CUdevice device) {
+  std::array<char, 256> name{};
+  driver.check(driver.cuDeviceGetName(name.data(), name.size() - 1, device), "cuDeviceGetName");
+  return name.data();
 }
 
 // The cluster's size is compiled into the kernel, so a launch needs no attribute.
@@ -127,22 +134,32 @@ void CompiledKernel::require_fits(const CheckedCall& call) const {
 void CompiledKernel::launch(const Binding& binding, Stream stream, bool is_dependent) const {
   if (binding.is_idle()) return;
   const Driver& driver = Driver::instance();
+  // A loaded kernel runs in its stream's context, so with one GPU there is nothing to ask.
+  if (driver.device_count == 1 && !is_default(stream)) {
+    if (const CompiledKernel* kernel = runnable_[0].load()) {
+      return kernel->queue(driver, 0, binding, stream, is_dependent);
+    }
+  }
   const StreamScope scope(driver, stream, some_memory(binding));
   const CUdevice device = scope.device();
-  const CompiledKernel& kernel = runnable_on(driver, device);
-  const auto queue = [&](const Launch& launch, void** parameters) {
+  runnable_on(driver, device).queue(driver, device, binding, stream, is_dependent);
+}
+
+void CompiledKernel::queue(const Driver& driver, CUdevice device, const Binding& binding,
+                           Stream stream, bool is_dependent) const {
+  const auto queue_one = [&](const Launch& launch, void** parameters) {
     CUlaunchConfig config = config_of(launch, stream);
     // A later launch of the call follows one of rowjit's own, so it costs no other kernel anything.
     if (std::exchange(is_dependent, true)) {
       config.attrs = &dependent_launch;
       config.numAttrs = 1;
     }
-    CUkernel handle = kernel.handles_[static_cast<std::size_t>(launch.step)];
+    CUkernel handle = handles_[static_cast<std::size_t>(launch.step)];
     driver.check(
         driver.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(handle), parameters, nullptr),
         "cuLaunchKernelEx");
   };
-  for_each_launch(kernel.blueprint_, binding, kernel.resident_clusters_[device], queue);
+  for_each_launch(blueprint_, binding, resident_clusters_[device], queue_one);
 }
 
 const CompiledKernel& CompiledKernel::runnable_on(const Driver& driver, CUdevice device) const {
@@ -160,6 +177,7 @@ const CompiledKernel& CompiledKernel::prepare(const Driver& driver, CUdevice dev
   const RelaxedCapture relaxed(driver);
   Spec spec = blueprint_.spec;
   require_target(driver, device, *spec.problem.target);
+  if (const CompiledKernel* tuned = tuned_for(driver, device)) return *tuned;
   for (const Step step : {Step::before_rows, Step::rows, Step::after_rows}) {
     const std::string& entry = entry_of(blueprint_.source, step);
     if (entry.empty()) continue;
@@ -179,6 +197,26 @@ const CompiledKernel& CompiledKernel::prepare(const Driver& driver, CUdevice dev
   if (!smaller_) smaller_ = std::make_unique<const CompiledKernel>(spec, compiler_);
   compiler_->warn(fmt::format("{}; trying {}", trouble, smaller_->blueprint_.plan.cluster));
   return smaller_->runnable_on(driver, device);
+}
+
+const CompiledKernel* CompiledKernel::tuned_for(const Driver& driver, CUdevice device) const {
+  Spec spec = blueprint_.spec;
+  const bool is_fallback = spec.problem.max_cluster < spec.problem.target->max_cluster;
+  if (spec.problem.choices != PlanChoices{} || is_fallback || compiler_->cache_dir() == nullptr) {
+    return nullptr;
+  }
+  const TuningFile file(*compiler_->cache_dir(), model_of(driver, device), spec);
+  try {
+    spec.problem.choices = file.read().value_or(PlanChoices{});
+    if (spec.problem.choices == PlanChoices{}) return nullptr;
+    spec.problem.spills = 0;
+    tuned_.push_back(std::make_unique<const CompiledKernel>(spec, compiler_));
+    return &tuned_.back()->runnable_on(driver, device);
+  } catch (const Error& error) {
+    compiler_->warn(
+        fmt::format("using the default plan, not {}: {}", file.path().string(), error.what()));
+    return nullptr;
+  }
 }
 
 int CompiledKernel::resident_clusters(const Driver& driver, CUdevice device) const {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "runtime/checked_call.hpp"
 #include "runtime/compiler.hpp"
@@ -31,11 +32,14 @@ class CompiledKernel {
  private:
   static constexpr int max_devices = 128;
 
-  // This kernel, loaded, or one with a smaller cluster if the device cannot schedule this one's.
-  // The device's context must be current.
+  // Loaded: the kernel that was tuned for the device's model, else this one, else one with a
+  // cluster that the device can schedule. The device's context must be current.
   const CompiledKernel& runnable_on(const Driver& driver, CUdevice device) const;
   const CompiledKernel& prepare(const Driver& driver, CUdevice device) const;
+  const CompiledKernel* tuned_for(const Driver& driver, CUdevice device) const;
   int resident_clusters(const Driver& driver, CUdevice device) const;
+  void queue(const Driver& driver, CUdevice device, const Binding& binding, Stream stream,
+             bool is_dependent) const;
 
   std::shared_ptr<const Compiler> compiler_;
   Blueprint blueprint_;
@@ -46,6 +50,7 @@ class CompiledKernel {
   mutable std::array<int, max_devices> resident_clusters_{};
   mutable std::array<CUkernel, 3> handles_{};  // for each Step
   mutable std::unique_ptr<const CompiledKernel> smaller_;
+  mutable std::vector<std::unique_ptr<const CompiledKernel>> tuned_;
 };
 
 }  // namespace rowjit::detail

@@ -14,6 +14,9 @@ class Compiler {
   explicit Compiler(const RuntimeOptions& options);
 
   DiskCache::Result compile(const Blueprint& blueprint) const;
+
+  // Null without a disk cache.
+  const std::filesystem::path* cache_dir() const { return disk_ ? &disk_->dir() : nullptr; }
   void warn(std::string_view message) const { warn_(message); }
 
  private:

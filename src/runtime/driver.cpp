@@ -15,10 +15,6 @@ void require_driver_for(const Nvrtc& nvrtc) {
   }
 }
 
-bool is_default(Stream stream) {
-  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
 // The context stays retained, as the runtime API leaves it.
 CUcontext primary_context_holding(const Driver& driver, const void* data) {
   int device = 0;

@@ -16,6 +16,7 @@ class Driver : public DriverLibrary {
   ROWJIT_DRIVER_FUNCTION(cuCtxGetDevice, 2000);
   ROWJIT_DRIVER_FUNCTION(cuDeviceGetAttribute, 2000);
   ROWJIT_DRIVER_FUNCTION(cuDeviceGetCount, 2000);
+  ROWJIT_DRIVER_FUNCTION(cuDeviceGetName, 2000);
   ROWJIT_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain, 7000);
   ROWJIT_DRIVER_FUNCTION(cuKernelGetFunction, 12000);
   ROWJIT_DRIVER_FUNCTION(cuKernelSetAttribute, 12000);
@@ -33,6 +34,10 @@ class Driver : public DriverLibrary {
  private:
   int count_devices() const;
 };
+
+inline bool is_default(Stream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
 
 // Makes a stream's context current for its lifetime. For a default stream on a thread that has no
 // context, that is the primary context of the device that holds `data`.

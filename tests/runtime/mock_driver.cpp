@@ -47,9 +47,10 @@ bool is_dependent(const CUlaunchConfig& config) {
 
 CUresult launch(const CUlaunchConfig* config, CUfunction, void** parameters, void**) {
   MockDriver& driver = mock_driver();
-  if (mock_current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  CUcontext context = config->hStream != nullptr ? mock_stream_context() : mock_current_context();
+  if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   driver.config = *config;
-  driver.launch_context = mock_current_context();
+  driver.launch_context = context;
   for (std::size_t i = 0; i < driver.parameter_count; ++i) {
     std::memcpy(&driver.parameters.at(i), parameters[i], sizeof(void*));
   }
@@ -81,6 +82,10 @@ const std::map<std::string_view, void*> functions{
        return give(out, is_major ? mock_driver().compute_major : 0);
      })},
     {"cuDeviceGetCount", entry([](int* out) { return give(out, device_count()); })},
+    {"cuDeviceGetName", entry([](char* out, int size) {
+       std::strncpy(out, mock_gpu_name, size);
+       return CUDA_SUCCESS;
+     })},
     {"cuDevicePrimaryCtxRetain",
      entry([](CUcontext* out) { return give(out, mock_primary_context()); })},
     {"cuKernelGetFunction", entry([] { return CUDA_SUCCESS; })},

@@ -9,6 +9,8 @@
 
 namespace rowjit::testing {
 
+constexpr const char* mock_gpu_name = "Mock H100 80GB/HBM3";
+
 struct MockDriver {
   int compute_major = 9;
   unsigned largest_cluster = 16;

@@ -1,0 +1,124 @@
+#include "runtime/tuning_file.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "jit/hash.hpp"
+#include "rowjit/tuning.hpp"
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/json_text.hpp"
+#include "support/pins.hpp"
+#include "support/text.hpp"
+
+namespace rowjit {
+namespace detail {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr int format_version = 1;
+constexpr std::uint64_t max_bytes = 64 << 10;
+constexpr std::size_t longest_folder_name = 100;
+constexpr std::size_t hash_digits = 16;
+
+// It leaves out the numbers that every call has, so a new one of those keeps old files valid.
+Json subject_of(std::string_view gpu, const Spec& spec) {
+  Json operands = Json::object();
+  for (std::size_t i = 0; i < spec.operation->operands.size(); ++i) {
+    const Operand& operand = spec.operation->operands[i];
+    const auto dtype = spec.signature[i];
+    if (!dtype || (operand.is_number() && operand.presence == Presence::required)) continue;
+    operands[operand.name] = name_of(*dtype);
+  }
+  return {{"gpu", gpu},
+          {"op", spec.operation->name},
+          {"cols", spec.problem.cols},
+          {"operands", operands},
+          {"alignment", name_of(spec.problem.alignment)},
+          {"rows", spec.problem.regime == Regime::few_rows ? "few" : "many"}};
+}
+
+std::string folder_name(std::string_view gpu) {
+  std::string name(gpu.substr(0, longest_folder_name));
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return letter > 'z' || std::isalnum(letter) == 0; }, '-');
+  return name;
+}
+
+void read_pin(PlanChoices& pins, const std::string& name, const Json& value) {
+  if (name == "storage") {
+    for (const Storage storage : {Storage::registers, Storage::streamed}) {
+      if (value == name_of(storage)) pins.storage = storage;
+    }
+    if (!pins.storage) reject("storage must be registers or streamed");
+    return;
+  }
+  const auto* const pin = std::ranges::find(integer_pins, name, &IntegerPin::name);
+  if (pin == integer_pins.end()) reject("{}", unknown_name("plan choice", name, pin_names()));
+  if (!value.is_number_unsigned() || !std::in_range<int>(value.get<std::uint64_t>())) {
+    reject("{} must be a count, not {}", name, quote(value.dump()));
+  }
+  pins.*pin->member = value.get<int>();
+}
+
+}  // namespace
+
+TuningFile::TuningFile(const fs::path& cache_dir, std::string_view gpu, const Spec& spec)
+    : subject_(subject_of(gpu, spec)) {
+  const std::string key = subject_.dump(-1, ' ', true, Json::error_handler_t::replace);
+  path_ = cache_dir / "tuned" / folder_name(gpu) /
+          fmt::format("{}-{}-{}.json", spec.operation->name, spec.problem.cols,
+                      digest(key).substr(0, hash_digits));
+}
+
+std::optional<PlanChoices> TuningFile::read() const {
+  std::error_code unreachable;
+  if (!fs::is_regular_file(path_, unreachable)) return std::nullopt;
+  Json file = parse_json(read_file(path_, max_bytes));
+  if (!file.is_object()) reject("it must hold an object");
+  if (file["version"] != format_version) {
+    reject("it has version {}; this rowjit reads version {}", quote(file["version"].dump()),
+           format_version);
+  }
+  if (file["kernel"] != subject_) reject("it is for another kernel than its name says");
+  if (!file["plan"].is_object()) reject("plan must be an object");
+  PlanChoices pins;
+  for (const auto& item : file["plan"].items()) read_pin(pins, item.key(), item.value());
+  return pins;
+}
+
+void TuningFile::write(const PlanChoices& pins) const {
+  std::error_code error;
+  if (pins == PlanChoices{}) {
+    fs::remove(path_, error);
+    if (error) fail(ErrorKind::io, "cannot remove {}: {}", path_.string(), error.message());
+    return;
+  }
+  Json plan;
+  if (pins.storage) plan["storage"] = name_of(*pins.storage);
+  for (const auto& [name, member] : integer_pins) {
+    if (pins.*member) plan[std::string(name)] = *(pins.*member);
+  }
+  const Json file{{"version", format_version}, {"kernel", subject_}, {"plan", plan}};
+  // A failure here shows when writing.
+  fs::create_directories(path_.parent_path(), error);
+  write_file(path_, file.dump(2) + '\n');
+}
+
+}  // namespace detail
+
+void store_tuned_plan(const std::filesystem::path& cache_dir, std::string_view gpu,
+                      const Request& request) {
+  if (cache_dir.empty()) detail::reject("cache_dir is an empty path");
+  const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  if (gpu.empty() || !std::ranges::all_of(gpu, is_printable)) {
+    detail::reject("{} is not the name of a GPU", detail::quote(gpu));
+  }
+  plan_of(request);  // throws if the pins cannot work
+  detail::TuningFile(cache_dir, gpu, detail::Spec::of(request)).write(request.plan);
+}
+
+}  // namespace rowjit

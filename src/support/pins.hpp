@@ -1,0 +1,33 @@
+// The members of PlanChoices by name, for the places that read or write them as text.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "rowjit/plan.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+
+struct IntegerPin {
+  std::string_view name;
+  std::optional<int> PlanChoices::*member;
+};
+
+// All but storage.
+constexpr std::array<IntegerPin, 6> integer_pins{{
+    {"cluster", &PlanChoices::cluster},
+    {"vector_width", &PlanChoices::vector_width},
+    {"vectors_per_thread", &PlanChoices::vectors_per_thread},
+    {"threads_per_row", &PlanChoices::threads_per_row},
+    {"rows_per_block", &PlanChoices::rows_per_block},
+    {"blocks_per_sm", &PlanChoices::blocks_per_sm},
+}};
+
+inline std::vector<std::string> pin_names() {
+  std::vector<std::string> names = names_in(integer_pins);
+  names.emplace_back("storage");
+  return names;
+}
+
+}  // namespace rowjit::detail
