@@ -1,4 +1,4 @@
-add_library(rowjit_gpu STATIC gpu/gpu.cpp gpu/read_kernel.cpp)
+add_library(rowjit_gpu STATIC gpu/gpu.cpp gpu/read_kernel.cpp gpu/stopwatch.cpp)
 target_include_directories(rowjit_gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(rowjit_gpu PUBLIC rowjit rowjit_internals)
 
@@ -7,6 +7,7 @@ add_executable(rowjit_cli
   cli/bench_host.cpp
   cli/bench_suites.cpp
   cli/cache.cpp
+  cli/candidates.cpp
   cli/doctor.cpp
   cli/host_tensor.cpp
   cli/inspect.cpp
@@ -15,8 +16,11 @@ add_executable(rowjit_cli
   cli/manifest.cpp
   cli/npy.cpp
   cli/npy_header.cpp
+  cli/parallel.cpp
   cli/precompile.cpp
   cli/run.cpp
+  cli/search.cpp
+  cli/tune.cpp
   cli/workload.cpp)
 target_link_libraries(rowjit_cli PRIVATE rowjit_gpu rowjit_cli11)
 set_target_properties(rowjit_cli PROPERTIES OUTPUT_NAME rowjit

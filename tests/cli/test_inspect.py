@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 KERNEL = ("softmax", "--cols", "131072", "--dtype", "bf16")
-COMMANDS = ["ops", "source", "explain", "precompile", "run", "bench", "cache", "doctor"]
+COMMANDS = ["ops", "source", "explain", "precompile", "run", "bench", "tune", "cache", "doctor"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
-#include "gpu/gpu.hpp"
+#include "gpu/stopwatch.hpp"
 #include "rowjit/calls.hpp"
 #include "runtime/sequence.hpp"
 #include "support/files.hpp"
@@ -23,11 +23,6 @@ constexpr int disk_rounds = 15;
 
 // Few enough that the stream's queue never fills, which would make the host wait for the GPU.
 constexpr int calls_per_round = 200;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 double seconds_for(const auto& work) {
   const auto start = std::chrono::steady_clock::now();

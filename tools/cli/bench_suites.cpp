@@ -3,68 +3,88 @@
 namespace rowjit::tools {
 namespace {
 
+using Widths = std::vector<std::int64_t>;
+using Options = std::map<std::string, std::string>;
+
 constexpr std::int64_t longest = 262144;
 
-BenchCase bench_case(const char* op, DType dtype, std::int64_t cols, double goal) {
-  return {{{.op = op, .cols = cols, .dtype = dtype}}, goal};
+const Widths odd_widths{129, 769, 4099, 50257, 262207};
+const Widths hidden_sizes{768, 896, 2304, 2880, 3584, 5120, 5376, 7168};
+const Widths vocabularies{32000, 50257, 128256, 129280, 151936, 201088, 202048, 256000, 262208};
+
+Widths powers_of_two(std::int64_t first, std::int64_t last) {
+  Widths widths;
+  for (std::int64_t cols = first; cols <= last; cols *= 2) widths.push_back(cols);
+  return widths;
 }
 
+class Suite {
+ public:
+  explicit Suite(std::vector<DType> dtypes) : dtypes_(std::move(dtypes)) {}
+
+  void add(const std::string& op, const Widths& widths, double goal, Options options = {}) {
+    if (op == "layer_norm") options["bias"] = "true";
+    if (op == "layer_norm_backward") options["dbias"] = "true";
+    for (const DType dtype : dtypes_) {
+      for (const std::int64_t cols : widths) {
+        cases_.push_back({{{.op = op, .cols = cols, .dtype = dtype, .options = options}}, goal});
+      }
+    }
+  }
+
+  std::vector<BenchCase> cases() && { return std::move(cases_); }
+
+ private:
+  std::vector<DType> dtypes_;
+  std::vector<BenchCase> cases_;
+};
+
 std::vector<BenchCase> quick_suite() {
-  return {bench_case("softmax", DType::bf16, 4096, 0.97),
-          bench_case("softmax", DType::bf16, 131072, 0.97),
-          bench_case("rms_norm", DType::bf16, 4096, 0.97),
-          bench_case("layer_norm", DType::bf16, 4096, 0.97),
-          bench_case("cross_entropy", DType::bf16, 50257, 0.93)};
+  Suite suite({DType::bf16});
+  suite.add("softmax", {4096, 131072}, 0.97);
+  suite.add("rms_norm", {4096}, 0.97);
+  suite.add("layer_norm", {4096}, 0.97);
+  suite.add("cross_entropy", {50257}, 0.97);
+  return std::move(suite).cases();
 }
 
 std::vector<BenchCase> forward_suite() {
-  std::vector<BenchCase> cases;
-  for (const DType dtype : {DType::bf16, DType::f32}) {
-    for (std::int64_t cols = 256; cols <= longest; cols *= 2) {
-      cases.push_back(bench_case("softmax", dtype, cols, 0.97));
-    }
-    for (const char* op : {"rms_norm", "layer_norm"}) {
-      for (std::int64_t cols = 256; cols <= longest; cols *= 2) {
-        cases.push_back(bench_case(op, dtype, cols, cols <= 65536 ? 0.97 : 0.92));
-      }
-    }
-    for (std::int64_t cols = 4096; cols <= longest; cols *= 2) {
-      cases.push_back(bench_case("cross_entropy", dtype, cols, 0.95));
-    }
-    for (const char* op : {"softmax", "cross_entropy"}) {
-      for (const std::int64_t cols : {50257, 262208})
-        cases.push_back(bench_case(op, dtype, cols, 0.93));
-    }
+  Suite suite({DType::bf16, DType::f32});
+  for (const std::string op : {"softmax", "rms_norm", "layer_norm"}) {
+    suite.add(op, powers_of_two(128, 65536), 0.97);
+    suite.add(op, {131072, longest}, op == "softmax" ? 0.97 : 0.96);
+    suite.add(op, odd_widths, 0.96);
+    suite.add(op, op == "softmax" ? Widths{32000, 151936, 262208} : Widths{896, 2880, 7168}, 0.96);
   }
-  cases.push_back(bench_case("softmax", DType::f32, 131072, 0.99));
-  cases.back().choice.request.rows = 16384;
+  suite.add("log_softmax", {1024, 50257, 262208}, 0.96);
+  suite.add("cross_entropy", powers_of_two(4096, longest), 0.97);
+  suite.add("cross_entropy", {4099, 50257, 151936, 262208}, 0.97);
+  for (const char* op : {"logsumexp", "sum", "max"}) suite.add(op, {4096, 50257, 262208}, 0.97);
+
+  std::vector<BenchCase> cases = std::move(suite).cases();
+  cases.push_back({{{.op = "softmax", .cols = 131072, .rows = 16384}}, 0.99});
+  cases.push_back({{{.op = "softmax", .cols = 1 << 20}}, 0.80});
   return cases;
 }
 
 std::vector<BenchCase> backward_suite() {
-  std::vector<BenchCase> cases;
-  for (const DType dtype : {DType::bf16, DType::f32}) {
-    for (std::int64_t cols = 256; cols <= longest; cols *= 2) {
-      cases.push_back(bench_case("softmax_backward", dtype, cols, 0.97));
-    }
-    for (const char* op : {"rms_norm_backward", "layer_norm_backward"}) {
-      for (std::int64_t cols = 256; cols <= longest; cols *= 2) {
-        cases.push_back(bench_case(op, dtype, cols, cols <= 16384 ? 0.92 : 0.80));
-      }
-    }
-    for (const std::int64_t vocabulary :
-         {32000, 50257, 128256, 129280, 151936, 201088, 202048, 256000, 262208}) {
-      cases.push_back(bench_case("cross_entropy", dtype, vocabulary, 0.95));
-      cases.back().choice.request.options["dx"] = "true";
-    }
+  Suite suite({DType::bf16, DType::f32});
+  suite.add("softmax_backward", powers_of_two(128, longest), 0.97);
+  suite.add("softmax_backward", odd_widths, 0.96);
+  for (const char* op : {"rms_norm_backward", "layer_norm_backward"}) {
+    suite.add(op, powers_of_two(128, 16384), 0.95);
+    suite.add(op, hidden_sizes, 0.95);
+    suite.add(op, powers_of_two(32768, longest), 0.80);
   }
-  return cases;
+  suite.add("cross_entropy", vocabularies, 0.95, {{"dx", "true"}});
+  return std::move(suite).cases();
 }
 
 }  // namespace
 
 std::vector<BenchCase> bench_suite(const std::string& name) {
-  index_of_name("suite", name, {"quick", "forward", "backward"});
+  // The last has no cases of this kind, but a misspelling of it should find it.
+  index_of_name("suite", name, {"quick", "forward", "backward", "host"});
   if (name == "quick") return quick_suite();
   return name == "forward" ? forward_suite() : backward_suite();
 }

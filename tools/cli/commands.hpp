@@ -29,6 +29,8 @@ void bench(const KernelOptions& kernel, const std::string& suite, const std::str
 // Times what rowjit costs on the host.
 void bench_host(const std::string& json_file);
 
+void tune(const KernelOptions& options, const std::string& jobs, const std::string& json_file);
+
 int manage_cache(const std::string& action);
 
 // Throws if the environment names none.

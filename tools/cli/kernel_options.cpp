@@ -1,16 +1,17 @@
 #include "cli/kernel_options.hpp"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <optional>
 
 #include "support/errors.hpp"
+#include "support/pins.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::tools {
 namespace {
 
+using detail::integer_pins;
 using detail::quote;
 using detail::reject;
 
@@ -31,24 +32,8 @@ Enum parse_enum(std::string_view what, std::string_view text, const std::vector<
   return values[index_of_name(what, text, names)];
 }
 
-struct IntegerPin {
-  std::string_view name;
-  std::optional<int> PlanChoices::*member;
-};
-
-constexpr std::array<IntegerPin, 6> integer_pins{{
-    {"cluster", &PlanChoices::cluster},
-    {"vector_width", &PlanChoices::vector_width},
-    {"vectors_per_thread", &PlanChoices::vectors_per_thread},
-    {"threads_per_row", &PlanChoices::threads_per_row},
-    {"rows_per_block", &PlanChoices::rows_per_block},
-    {"blocks_per_sm", &PlanChoices::blocks_per_sm},
-}};
-
 void pin(PlanChoices& choices, const std::string& name, const std::string& text) {
-  std::vector<std::string> names = detail::names_in(integer_pins);
-  names.emplace_back("storage");
-  const std::size_t index = index_of_name("plan choice", name, names);
+  const std::size_t index = index_of_name("plan choice", name, detail::pin_names());
   const bool is_storage = index == integer_pins.size();
   if (is_storage ? choices.storage.has_value()
                  : (choices.*integer_pins[index].member).has_value()) {

@@ -65,6 +65,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add_inspecting_commands();
     add_working_commands();
+    add_tuning_command();
     add_upkeep_commands();
   }
 
@@ -154,6 +155,17 @@ class CommandLine {
     // Beside a kernel, any suite is a mistake that `bench` names.
     if (suite_ == "host" && kernel_ == KernelOptions{}) return bench_host(file_);
     bench(kernel_, suite_, file_);
+  }
+
+  void add_tuning_command() {
+    CLI::App& tuning =
+        add("tune", "Find and store the fastest plan for this model of GPU",
+            "rms_norm --cols 7168 --dtype bf16 --rows 32\n  rowjit tune kernels.json",
+            [this] { tune(kernel_, jobs_, file_); });
+    add_operation(tuning, kernel_, "An operation from `rowjit ops`, or a MANIFEST.json");
+    add_shape(tuning, kernel_, true, "The number of rows (default: enough for 1 GiB of x)");
+    add_text(tuning, "-j,--jobs", jobs_, "J", "Compile this many at once (default: one a core)");
+    add_text(tuning, "--json", file_, "FILE", "Also write every plan's time to this file");
   }
 
   void add_upkeep_commands() {

@@ -1,11 +1,10 @@
 #include "cli/manifest.hpp"
 
 #include <nlohmann/json.hpp>
-#include <set>
 
-#include "cli/kernel_options.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/json_text.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::tools {
@@ -15,41 +14,7 @@ using detail::reject;
 using Json = nlohmann::json;
 
 constexpr std::uint64_t max_bytes = 16 << 20;
-constexpr int max_depth = 16;
 constexpr std::size_t max_kernels = 100'000;
-
-// Windows PowerShell saves UTF-16. Outside comments a manifest is ASCII, so no more need survive.
-std::string narrow(std::string bytes) {
-  const bool is_little = bytes.starts_with("\xff\xfe");
-  if (!is_little && !bytes.starts_with("\xfe\xff")) return bytes;
-  std::string text;
-  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    const char low = bytes[is_little ? i : i + 1];
-    const char high = bytes[is_little ? i + 1 : i];
-    text += high == 0 && static_cast<unsigned char>(low) < 0x80 ? low : '?';
-  }
-  return text;
-}
-
-Json parse(const std::string& text) {
-  if (text.find('\0') != std::string::npos) reject("it is not text");
-  std::vector<std::set<std::string>> open_objects;
-  const auto inspect = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > max_depth) reject("it is nested deeper than {} levels", max_depth);
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(value).second) {
-      reject("the key {} is given twice", detail::quote(value.get<std::string>()));
-    }
-    return true;
-  };
-  try {
-    return Json::parse(text, inspect, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    reject("{}", message.substr(message.find("] ") + 2, 300));
-  }
-}
 
 void require_object(const Json& value, std::string_view what) {
   if (!value.is_object()) reject("{} must be an object, not a JSON {}", what, value.type_name());
@@ -91,7 +56,7 @@ std::vector<std::string> assignments_at(const Json& entry, const std::string& ke
   return assignments;
 }
 
-void add_entry(const Json& entry, std::vector<Request>& requests) {
+void add_entry(const Json& entry, std::vector<KernelChoice>& kernels) {
   require_object(entry, "a kernel");
   require_known_keys(
       entry, {"op", "cols", "dtype", "options", "rows", "cluster", "plan", "alignment", "arch"});
@@ -108,22 +73,20 @@ void add_entry(const Json& entry, std::vector<Request>& requests) {
                         .alignment = text_at("alignment"),
                         .arch = text_at("arch")};
   for (const std::string& op : ops) {
-    if (requests.size() + options.cols.size() * options.dtypes.size() > max_kernels) {
+    if (kernels.size() + options.cols.size() * options.dtypes.size() > max_kernels) {
       reject("it brings the manifest past the limit of {} kernels", max_kernels);
     }
     options.op = op;
-    for (KernelChoice& choice : options.all()) requests.push_back(std::move(choice.request));
+    for (KernelChoice& choice : options.all()) kernels.push_back(std::move(choice));
   }
 }
 
-}  // namespace
-
-std::vector<Request> read_manifest(const std::filesystem::path& file) {
-  const std::string text = narrow(detail::read_file(file, max_bytes));
-  std::vector<Request> requests;
+std::vector<KernelChoice> read_manifest(const std::filesystem::path& file) {
+  const std::string text = detail::read_file(file, max_bytes);
+  std::vector<KernelChoice> kernels;
   std::string place;
   try {
-    const Json manifest = parse(text);
+    const Json manifest = detail::parse_json(text);
     require_object(manifest, "a manifest");
     if (manifest.contains("version") && manifest["version"] != 1) {
       reject("it has version {}; this rowjit reads version 1",
@@ -133,12 +96,23 @@ std::vector<Request> read_manifest(const std::filesystem::path& file) {
     const Json entries = list_at(manifest, "kernels");
     for (std::size_t i = 0; i < entries.size(); ++i) {
       place = fmt::format("kernels[{}]: ", i);
-      add_entry(entries[i], requests);
+      add_entry(entries[i], kernels);
     }
   } catch (const Error& error) {
     reject("{}: {}{}", file.string(), place, error.what());
   }
-  return requests;
+  return kernels;
+}
+
+}  // namespace
+
+std::vector<KernelChoice> listed_kernels(const KernelOptions& kernel) {
+  // No operation has a dot or a slash in its name.
+  if (kernel.op.find_first_of("./") == std::string::npos) return kernel.all();
+  if (kernel != KernelOptions{.op = kernel.op}) {
+    reject("a manifest describes its kernels in full, so no option may describe them");
+  }
+  return read_manifest(kernel.op);
 }
 
 }  // namespace rowjit::tools

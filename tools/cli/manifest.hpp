@@ -1,13 +1,13 @@
 #pragma once
 
-#include <filesystem>
 #include <vector>
 
-#include "rowjit/request.hpp"
+#include "cli/kernel_options.hpp"
 
 namespace rowjit::tools {
 
-// Throws, naming the place, unless every kernel that the manifest lists is valid.
-std::vector<Request> read_manifest(const std::filesystem::path& file);
+// The kernels that `kernel` lists, or those of the manifest that it names in place of an operation.
+// Throws, naming the place, unless every one is valid.
+std::vector<KernelChoice> listed_kernels(const KernelOptions& kernel);
 
 }  // namespace rowjit::tools

@@ -9,9 +9,17 @@ namespace rowjit::tools {
 namespace {
 
 // Inputs repeat after this many elements. It is prime, so rows still differ from each other.
-constexpr std::int64_t period = 1'000'003;
+constexpr std::int64_t period = 100'003;
 
-constexpr std::int64_t elements_to_verify = 1 << 18;
+constexpr std::int64_t elements_to_verify = 1 << 17;
+
+constexpr std::int64_t gibibyte = 1 << 30;
+
+// An x of this size leaves next to nothing in L2, and keeps the GPU busy for longer than a launch.
+constexpr std::int64_t large_bytes = 256 << 20;
+
+// Enough that starting the graph is a small part of a round.
+constexpr std::int64_t most_calls = 128;
 
 HostTensor random_values(DType dtype, std::int64_t count, std::int64_t cols, unsigned seed) {
   std::mt19937 random(seed);
@@ -37,31 +45,66 @@ std::size_t offset_for(const Request& request, const Operand& operand, bool is_f
 
 }  // namespace
 
-Workload::Workload(const Gpu& gpu, const KernelChoice& choice) : gpu_(gpu), choice_(choice) {
-  const Request& request = choice.request;
+Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
+    : gpu_(gpu), choice_(choice) {
+  Request& request = choice_.request;
+  const auto row_bytes = request.cols * static_cast<std::int64_t>(size_of(request.dtype));
+  request.rows = request.rows.value_or((gibibyte + row_bytes - 1) / row_bytes);
+  if (use == Use::timing && *request.rows < large_bytes / row_bytes) {
+    const std::int64_t calls = large_bytes / (*request.rows * row_bytes);
+    batches_ = 1 + static_cast<int>(std::clamp<std::int64_t>(calls, 4, most_calls));
+  }
   for (const Operand& operand : operands_of(request)) {
-    if (operand.is_number()) continue;
-    const Shape shape = shape_for(operand.extent, {request.rows.value(), request.cols});
-    const std::size_t size = size_of(operand.dtype.value());
-    const std::size_t bytes = element_count(shape) * size;
-    const std::size_t offset = offset_for(request, operand, tensors_.empty()) * size;
-    const DeviceMemory memory = gpu.allocate(bytes + offset);
-    fill(tensors_.emplace_back(Tensor{operand, shape, bytes, memory, memory.get() + offset}));
+    if (!operand.is_number()) add_tensor(operand);
   }
-  for (const Tensor& tensor : tensors_) {
-    arguments_.push_back(
-        {tensor.operand.name, View{tensor.data, *tensor.operand.dtype, tensor.shape}});
+  for (int batch = 0; batch < batches_; ++batch) {
+    std::vector<Argument>& arguments = arguments_.emplace_back();
+    for (const Tensor& tensor : tensors_) {
+      arguments.push_back({tensor.operand.name, View{part_of(tensor, batch).data(),
+                                                     *tensor.operand.dtype, tensor.shape}});
+    }
+    choice_.append_scalars(arguments);
+    if (batch == 0) {
+      scratch_ = add_scratch(gpu, request.op, arguments);
+    } else {
+      arguments.push_back(arguments_.front().back());
+    }
   }
-  choice.append_scalars(arguments_);
-  scratch_ = add_scratch(gpu, request.op, arguments_);
 }
 
-void Workload::fill(const Tensor& tensor) const {
-  if (tensor.operand.role == Role::output) return gpu_.fill(tensor.data, poison, tensor.bytes);
+void Workload::add_tensor(const Operand& operand) {
+  const Shape shape = shape_for(operand.extent, {*request().rows, request().cols});
+  const DType dtype = operand.dtype.value();
+  const std::int64_t count = element_count(shape) * (has_rows(operand) ? batches_ : 1);
+  const std::size_t offset = offset_for(request(), operand, tensors_.empty()) * size_of(dtype);
+  const DeviceMemory memory = gpu_.allocate(count * size_of(dtype) + offset);
+  const Tensor& tensor = tensors_.emplace_back(
+      Tensor{operand, shape, element_count(shape) * size_of(dtype), memory, memory.get() + offset});
+  if (operand.role == Role::output) return;
   const HostTensor values =
-      random_values(*tensor.operand.dtype, std::min(period, element_count(tensor.shape)),
-                    choice_.request.cols, tensors_.size());
-  gpu_.upload_repeated({tensor.data, tensor.bytes}, values.bytes);
+      random_values(dtype, std::min(period, count), request().cols, tensors_.size());
+  gpu_.upload_repeated({tensor.data, count * size_of(dtype)}, values.bytes);
+}
+
+std::span<std::byte> Workload::part_of(const Tensor& tensor, int call) const {
+  const int batch = has_rows(tensor.operand) ? call % batches_ : 0;
+  return {tensor.data + batch * tensor.bytes, tensor.bytes};
+}
+
+KernelChoice Workload::sample_of(KernelChoice choice) {
+  Request& request = choice.request;
+  const auto fair = std::clamp<std::int64_t>(elements_to_verify / request.cols, 2, 256);
+  request.rows = std::min(request.rows.value_or(fair), fair);
+  return choice;
+}
+
+Stopwatch::Method Workload::method(int length) const {
+  if (batches_ > 1) return {.calls = batches_ - 1, .rounds = 1 + 2 * length, .in_graph = true};
+  return {.calls = 1 + 3 * length, .rounds = 1 + 2 * length, .in_graph = false};
+}
+
+Stopwatch::Call Workload::call_of(const Kernel& kernel) const {
+  return [this, kernel](int call) { kernel.launch(arguments_[call % batches_], gpu_.stream()); };
 }
 
 std::int64_t Workload::bytes_moved() const {
@@ -77,25 +120,21 @@ bool Workload::writes_matrix() const {
 }
 
 void Workload::verify(const Kernel& kernel) const {
-  const Request& request = choice_.request;
-  const std::int64_t rows = request.rows.value();
-  const std::int64_t samples =
-      std::min(rows, std::clamp<std::int64_t>(elements_to_verify / request.cols, 3, 256));
-  if (scratch_bytes(request.op, arguments_) > 0) {
-    KernelChoice short_choice = choice_;
-    short_choice.request.rows = samples;
-    const Workload short_batch(gpu_, short_choice);
-    kernel.launch(short_batch.arguments_, gpu_.stream());
-    short_batch.verify_rows(0, samples, true);
+  for (const Tensor& tensor : tensors_) {
+    if (tensor.operand.role == Role::output) gpu_.fill(tensor.data, poison, tensor.bytes);
   }
-  kernel.launch(arguments_, gpu_.stream());
+  call_of(kernel)(0);
+  const KernelChoice sample = sample_of(choice_);
+  const std::int64_t rows = *request().rows;
+  const std::int64_t samples = *sample.request.rows;
+  if (samples == rows) return verify_rows(0, rows, true);
+  if (scratch_bytes(request().op, arguments_.front()) > 0) {
+    Workload(gpu_, sample, Use::checking).verify(kernel);
+  }
   // In an average, no row stands alone.
-  if (const auto average = request.options.find("average");
-      average != request.options.end() && average->second == "true")
-    return;
-  for (std::int64_t sample = 0; sample < samples; ++sample) {
-    verify_rows((rows - 1) * sample / std::max<std::int64_t>(1, samples - 1), 1, false);
-  }
+  const auto average = request().options.find("average");
+  if (average != request().options.end() && average->second == "true") return;
+  for (std::int64_t i = 0; i < samples; ++i) verify_rows((rows - 1) * i / (samples - 1), 1, false);
 }
 
 void Workload::verify_rows(std::int64_t first, std::int64_t count, bool with_sums) const {

@@ -2,23 +2,35 @@
 
 #include "cli/host_tensor.hpp"
 #include "cli/kernel_options.hpp"
-#include "gpu/gpu.hpp"
+#include "gpu/stopwatch.hpp"
 
 namespace rowjit::tools {
 
-// The tensors of one benchmark, on the GPU: random inputs and poisoned outputs.
+// The tensors of one benchmark, on the GPU: random inputs and poisoned outputs. A small one has
+// several batches of rows, so that no call of a round finds its rows in L2.
 class Workload {
  public:
-  // The request must have a row count.
-  Workload(const Gpu& gpu, const KernelChoice& choice);
+  enum class Use { timing, checking };
 
-  const std::vector<Argument>& arguments() const { return arguments_; }
+  // Without a row count, x has 1 GiB.
+  Workload(const Gpu& gpu, const KernelChoice& choice, Use use = Use::timing);
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
 
-  // Each input and output byte, counted once.
+  // As few rows of this kernel as make a fair check.
+  static KernelChoice sample_of(KernelChoice choice);
+
+  const Request& request() const { return choice_.request; }
+
+  // Each input and output byte of one call, counted once.
   std::int64_t bytes_moved() const;
 
   bool writes_matrix() const;
-  std::span<std::byte> x() const { return {tensors_.front().data, tensors_.front().bytes}; }
+  std::span<std::byte> x(int call) const { return part_of(tensors_.front(), call); }
+
+  // `length` scales the time that it takes; 1 gives a first impression.
+  Stopwatch::Method method(int length) const;
+  Stopwatch::Call call_of(const Kernel& kernel) const;
 
   // Launches once, and throws unless the results agree with the interpreter: a sample of rows, with
   // the first and the last, and the sums over rows of a short batch.
@@ -27,19 +39,21 @@ class Workload {
  private:
   struct Tensor {
     Operand operand;
-    Shape shape;
-    std::size_t bytes;
+    Shape shape;        // of one batch
+    std::size_t bytes;  // of one batch
     DeviceMemory memory;
     std::byte* data;
   };
 
-  void fill(const Tensor& tensor) const;
+  void add_tensor(const Operand& operand);
+  std::span<std::byte> part_of(const Tensor& tensor, int call) const;
   void verify_rows(std::int64_t first, std::int64_t count, bool with_sums) const;
 
   const Gpu& gpu_;
-  const KernelChoice& choice_;
+  KernelChoice choice_;
+  int batches_ = 1;
   std::vector<Tensor> tensors_;
-  std::vector<Argument> arguments_;
+  std::vector<std::vector<Argument>> arguments_;  // for each batch
   DeviceMemory scratch_;
 };
 

@@ -10,11 +10,11 @@ CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(
 
 }  // namespace
 
-Gpu::Gpu(CUcontext context) {
+Gpu::Gpu(CUcontext context) : context_(context) {
   if (context == nullptr) {
-    check(cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
+    check(cuDevicePrimaryCtxRetain(&context_, device), "cuDevicePrimaryCtxRetain");
   }
-  check(cuCtxSetCurrent(context), "cuCtxSetCurrent");
+  make_current();
   check(cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
   check(cuEventCreate(&start_, CU_EVENT_DEFAULT), "cuEventCreate");
   check(cuEventCreate(&end_, CU_EVENT_DEFAULT), "cuEventCreate");
@@ -25,6 +25,8 @@ Gpu::~Gpu() {
   cuEventDestroy(end_);
   cuStreamDestroy(stream_);
 }
+
+void Gpu::make_current() const { check(cuCtxSetCurrent(context_), "cuCtxSetCurrent"); }
 
 std::string Gpu::name() const {
   std::array<char, 256> text{};
@@ -88,6 +90,19 @@ double Gpu::time(const std::function<void()>& queue) const {
   float milliseconds = 0;
   check(cuEventElapsedTime(&milliseconds, start_, end_), "cuEventElapsedTime");
   return milliseconds * 1e-3;
+}
+
+std::function<void()> Gpu::capture(const std::function<void()>& queue) const {
+  check(cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL), "cuStreamBeginCapture");
+  queue();
+  CUgraph graph = nullptr;
+  check(cuStreamEndCapture(stream_, &graph), "cuStreamEndCapture");
+  const std::shared_ptr<CUgraph_st> recorded(graph, cuGraphDestroy);
+  CUgraphExec executable = nullptr;
+  check(cuGraphInstantiateWithFlags(&executable, graph, 0), "cuGraphInstantiateWithFlags");
+  return [this, owned = std::shared_ptr<CUgraphExec_st>(executable, cuGraphExecDestroy)] {
+    check(cuGraphLaunch(owned.get(), stream_), "cuGraphLaunch");
+  };
 }
 
 DeviceMemory add_scratch(const Gpu& gpu, std::string_view op, std::vector<Argument>& arguments) {

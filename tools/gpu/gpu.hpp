@@ -24,6 +24,9 @@ class Gpu : public detail::DriverLibrary {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
+  // For a thread other than the one that constructed it.
+  void make_current() const;
+
   std::string name() const;
   int attribute(CUdevice_attribute which) const;
   Stream stream() const { return stream_; }
@@ -45,6 +48,10 @@ class Gpu : public detail::DriverLibrary {
   // The seconds that the stream takes for what `queue` puts on it.
   double time(const std::function<void()>& queue) const;
 
+  // Records what `queue` puts on the stream as a graph, and returns a function that queues that.
+  // It must not outlive this object.
+  std::function<void()> capture(const std::function<void()>& queue) const;
+
  private:
   ROWJIT_DRIVER_FUNCTION(cuCtxSetCurrent, 4000);
   ROWJIT_DRIVER_FUNCTION(cuDeviceGetAttribute, 2000);
@@ -54,18 +61,25 @@ class Gpu : public detail::DriverLibrary {
   ROWJIT_DRIVER_FUNCTION(cuEventDestroy, 4000);
   ROWJIT_DRIVER_FUNCTION(cuEventElapsedTime, 2000);
   ROWJIT_DRIVER_FUNCTION(cuEventRecord, 2000);
+  ROWJIT_DRIVER_FUNCTION(cuGraphDestroy, 10000);
+  ROWJIT_DRIVER_FUNCTION(cuGraphExecDestroy, 10000);
+  ROWJIT_DRIVER_FUNCTION(cuGraphInstantiateWithFlags, 11040);
+  ROWJIT_DRIVER_FUNCTION(cuGraphLaunch, 10000);
   ROWJIT_DRIVER_FUNCTION(cuMemAlloc, 3020);
   ROWJIT_DRIVER_FUNCTION(cuMemFree, 3020);
   ROWJIT_DRIVER_FUNCTION(cuMemcpyDtoDAsync, 3020);
   ROWJIT_DRIVER_FUNCTION(cuMemcpyDtoHAsync, 3020);
   ROWJIT_DRIVER_FUNCTION(cuMemcpyHtoDAsync, 3020);
   ROWJIT_DRIVER_FUNCTION(cuMemsetD8Async, 3020);
+  ROWJIT_DRIVER_FUNCTION(cuStreamBeginCapture, 10010);
   ROWJIT_DRIVER_FUNCTION(cuStreamCreate, 2000);
   ROWJIT_DRIVER_FUNCTION(cuStreamDestroy, 4000);
+  ROWJIT_DRIVER_FUNCTION(cuStreamEndCapture, 10000);
   ROWJIT_DRIVER_FUNCTION(cuStreamSynchronize, 2000);
 
   static constexpr CUdevice device = 0;
 
+  CUcontext context_;
   Stream stream_ = nullptr;
   CUevent start_ = nullptr;
   CUevent end_ = nullptr;

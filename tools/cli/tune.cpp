@@ -1,0 +1,98 @@
+#include <cstdio>
+
+#include "cli/candidates.hpp"
+#include "cli/commands.hpp"
+#include "cli/kernel_json.hpp"
+#include "cli/manifest.hpp"
+#include "cli/parallel.hpp"
+#include "cli/report_file.hpp"
+#include "cli/search.hpp"
+#include "rowjit/tuning.hpp"
+#include "support/errors.hpp"
+
+namespace rowjit::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// A smaller gain may be noise, and would keep a later release's better default from being used.
+constexpr double least_gain = 0.005;
+
+// A pinned kernel runs as it is, so a tuned plan would never be used for it.
+std::vector<KernelChoice> kernels_to_tune(const KernelOptions& options) {
+  std::vector<KernelChoice> kernels = listed_kernels(options);
+  const auto pinned = std::erase_if(
+      kernels, [](const KernelChoice& kernel) { return kernel.request.plan != PlanChoices{}; });
+  if (pinned > 0 && kernels.empty()) detail::reject("tune picks the plan, so it takes no pins");
+  if (pinned > 0) fmt::print(stderr, "note: skipping the kernels that have pins\n");
+  for (const KernelChoice& kernel : kernels) {
+    if (kernel.request.rows == 0) detail::reject("tune needs at least one row");
+    std::vector<Argument> scalars;
+    kernel.append_scalars(scalars);  // throws now, before any work is done
+  }
+  return kernels;
+}
+
+// As --plan takes them.
+std::string pins_text(const Plan& plan) {
+  return fmt::format(
+      "storage={},cluster={},vectors_per_thread={},threads_per_row={},rows_per_block={},"
+      "blocks_per_sm={}",
+      name_of(plan.storage), plan.cluster, plan.vectors_per_thread, plan.threads_per_row,
+      plan.rows_per_block, plan.blocks_per_sm);
+}
+
+Json trial_json(const Trial& trial) {
+  return {{"plan", pins_text(trial.kernel.plan())},
+          {"registers", trial.kernel.resources().registers},
+          {"microseconds", trial.seconds * 1e6}};
+}
+
+Json result_json(const Request& request, const SearchResult& result, bool is_stored) {
+  Json json = kernel_json(request, result.best.kernel);
+  json.update(Json{{"rows", *request.rows},
+                   {"stored", is_stored},
+                   {"default", trial_json(result.usual)},
+                   {"best", trial_json(result.best)}});
+  for (const Trial& trial : result.trials) json["trials"].push_back(trial_json(trial));
+  return json;
+}
+
+}  // namespace
+
+void tune(const KernelOptions& options, const std::string& jobs, const std::string& json_file) {
+  const std::size_t workers = job_count(jobs);
+  const std::vector<KernelChoice> kernels = kernels_to_tune(options);
+  const std::filesystem::path dir = required_cache_dir();
+  const Gpu gpu;
+  const Stopwatch stopwatch(gpu);
+
+  fmt::print("{}; plans go to {}\n", gpu.name(), (dir / "tuned").string());
+  fmt::print("{:22} {:5} {:>8} {:>8} {:>6} {:>11} {:>9} {:>6}  {}\n", "op", "dtype", "rows", "cols",
+             "plans", "default us", "best us", "gain", "stored");
+  Json report{{"gpu", gpu.name()}, {"results", Json::array()}};
+  for (const KernelChoice& kernel : kernels) {
+    const Workload workload(gpu, kernel);
+    const SearchResult result = search(workload, kernel, stopwatch, workers);
+    const double gain = result.usual.seconds / result.best.seconds - 1;
+    const Plan& plan = result.best.kernel.plan();
+    const bool is_better =
+        gain >= least_gain && pins_of(plan) != pins_of(result.usual.kernel.plan());
+
+    Request request = workload.request();
+    if (is_better) request.plan = pins_of(plan);
+    store_tuned_plan(dir, gpu.name(), request);
+    // So that the first launch finds it compiled.
+    if (is_better) Runtime({.cache_dir = dir}).kernel(request);
+
+    fmt::print("{:22} {:5} {:8} {:8} {:6} {:11.2f} {:9.2f} {:5.1f}%  {}\n", request.op,
+               name_of(request.dtype), *request.rows, request.cols, result.trials.size(),
+               result.usual.seconds * 1e6, result.best.seconds * 1e6, gain * 100,
+               is_better ? pins_text(plan) : "nothing: the default stands");
+    std::fflush(stdout);
+    report["results"].push_back(result_json(request, result, is_better));
+    save_report(json_file, report, &kernel == &kernels.back());
+  }
+}
+
+}  // namespace rowjit::tools
