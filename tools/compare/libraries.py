@@ -71,8 +71,11 @@ class Rowjit(Library):
         return _tensor(self.api.layer_norm(x, weight.shape, weight, bias, EPS))
 
     def cross_entropy(self, x: Tensor, target: Tensor) -> Tensor:
-        options = {"reduction": "none", "dtype": torch.float32, "inplace_backward": True}
-        return _tensor(self.api.cross_entropy(x, target, **options))
+        return _tensor(self.api.cross_entropy(x, target, reduction="none", dtype=torch.float32))
+
+    def loss_and_gradient(self, x: Tensor, target: Tensor, ones: Tensor) -> Sequence[Tensor]:
+        fused = self.api.cross_entropy_with_gradient
+        return tuple(fused(x, target, reduction="none", inplace=True))
 
 
 class RowjitDependentLaunch(Rowjit):

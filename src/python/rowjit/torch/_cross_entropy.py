@@ -26,6 +26,17 @@ def loss_inputs(
     return {**tensors, **LossOptions(*options)._asdict()}
 
 
+def loss_outputs(operands: dict[str, object], x: Tensor, reduction: str, dtype: torch.dtype) -> Tensor:
+    """Adds them to `operands`, and returns the one that the caller gets."""
+    if reduction == "none":
+        result = operands["loss"] = x.new_empty(x.shape[:-1], dtype=dtype)
+    else:
+        result = operands["total"] = x.new_empty((), dtype=dtype)
+        operands["loss"] = x.new_empty(x.shape[:-1], dtype=torch.float32)
+        operands["average"] = reduction == "mean"
+    return result
+
+
 def _forward(
     launch: Launch,
     x: Tensor,
@@ -37,12 +48,7 @@ def _forward(
     *options: Any,
 ) -> Outputs:
     operands = loss_inputs(dense_rows(x), target, class_weight, options)
-    if reduction == "none":
-        result = operands["loss"] = x.new_empty(x.shape[:-1], dtype=dtype)
-    else:
-        result = operands["total"] = x.new_empty((), dtype=dtype)
-        operands["loss"] = x.new_empty(x.shape[:-1], dtype=torch.float32)
-        operands["average"] = reduction == "mean"
+    result = loss_outputs(operands, x, reduction, dtype)
     launch("cross_entropy", x, operands)
     return [result]
 
