@@ -5,7 +5,7 @@ from typing import overload
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from rowjit import _native
 from rowjit.torch._launch import MAX_AXES
@@ -127,7 +127,7 @@ def rms_norm(
     """`F.rms_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
     if eps is None:
         eps = _DEFAULT_RMS_EPS
-    if not (is_compiling() or (_AUTOCAST_WIDENS_RMS and torch.is_autocast_enabled())):
+    if not (is_dynamo_compiling() or (_AUTOCAST_WIDENS_RMS and torch.is_autocast_enabled())):
         result = _native.try_norm(
             "rms_norm",
             input,
@@ -197,7 +197,7 @@ def layer_norm(
     normalize_unrounded: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`F.layer_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
-    if not (is_compiling() or torch.is_autocast_enabled()):
+    if not (is_dynamo_compiling() or torch.is_autocast_enabled()):
         result = _native.try_norm(
             "layer_norm",
             input,

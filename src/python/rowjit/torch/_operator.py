@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import unwrap_if_dead
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -41,22 +40,6 @@ def is_recorded(*tensors: Tensor | None) -> bool:
 def result_dtype(x: Tensor) -> torch.dtype:
     """Of an operation that autocast runs in float32."""
     return torch.float32 if torch.is_autocast_enabled() else x.dtype
-
-
-def _lean_apply(function: type[torch.autograd.Function]) -> Call:
-    """`function.apply` without its Python wrapper, which takes a sixth of a small call's time."""
-    apply: Call = function.apply
-    native_apply: Call = super(torch.autograd.Function, function).apply  # type: ignore[misc]
-
-    def lean_apply(*arguments: Any) -> Outputs:
-        if torch._C._are_functorch_transforms_active():
-            return apply(*arguments)
-        # A tensor that has outlived a torch.func transform is still wrapped.
-        return native_apply(
-            *[unwrap_if_dead(each) if type(each) is Tensor else each for each in arguments]
-        )
-
-    return lean_apply
 
 
 class Operator:
@@ -107,7 +90,7 @@ def differentiable(
         partial(gradients, backward.registered), setup_context=setup_context
     )
     eager: Call = forward.eager
-    recorded = _lean_apply(Function)
+    recorded: Call = Function.apply
     compiled: Call = getattr(torch.ops.rowjit, forward.name).default
 
     def call(is_recorded: bool, *arguments: Any) -> Outputs:

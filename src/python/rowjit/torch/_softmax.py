@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from rowjit import _native
 from rowjit.torch._launch import MAX_AXES, Launch, dense_rows, empty_matrix
@@ -57,7 +57,7 @@ _OPERATORS = {op: _define(op) for op in ("softmax", "log_softmax")}
 
 
 def _along(dim: int | None, op: str, x: Tensor, dtype: torch.dtype | None, scale: float) -> Tensor:
-    if dtype is None and not (is_compiling() or torch.is_autocast_enabled()):
+    if dtype is None and not (is_dynamo_compiling() or torch.is_autocast_enabled()):
         result = _native.try_softmax(op, x, dim, scale)
         if result is not None:
             return result
