@@ -40,17 +40,6 @@ std::string describe_storage(const KernelPlan& plan) {
                      counted(plan.tiles, "tile"), share);
 }
 
-// Loading a weight an element at a time is slow only for vectors of eight, and only if a warp's
-// threads spread over many lines.
-bool has_margin(const Program& program, std::int64_t cols, const KernelPlan& plan) {
-  const auto is_column_input = [](const Operand& operand) {
-    return operand.role == Role::input && operand.extent == Extent::per_column;
-  };
-  return plan.alignment == Alignment::shifted && plan.vector_width == 8 &&
-         plan.threads_per_row >= warp_size && cols >= std::int64_t{4} * plan.vector_width &&
-         std::ranges::any_of(program.operands, is_column_input);
-}
-
 void write_preamble(const Program& program, std::int64_t cols, const KernelPlan& plan,
                     const KernelSource& source, Lines& out) {
   out.add("// {}.", source.description);
@@ -77,12 +66,15 @@ void write_preamble(const Program& program, std::int64_t cols, const KernelPlan&
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
   if (is_shifted) out.add("static constexpr bool shifted = true;");
-  if (has_margin(program, cols, plan))
-    out.add("static constexpr u32 margin = {};", plan.vector_width);
+  if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
   if (plan.stashed_tiles > 0)
     out.add("static constexpr u32 stashed_tiles = {};", plan.stashed_tiles);
   if (const int sums = program.sum_counts().columns; sums > 0) {
     out.add("static constexpr bool persistent = true;");
+    if (plan.meeting != KernelPlan::Meeting::none) {
+      out.add("static constexpr bool meets_{} = true;",
+              plan.meeting == KernelPlan::Meeting::in_exchange ? "in_exchange" : "after_row");
+    }
     out.add("static constexpr bool sums_in_shared = {};", column_sum_bytes(program, plan) > 0);
     out.add("static constexpr u32 column_sums = {};", sums);
   }

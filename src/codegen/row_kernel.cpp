@@ -53,12 +53,9 @@ class RowKernel {
 
   void write_row() {
     open_exchange(1);
-    if (program_.skip) {
-      // Both rows' conditions need a load, and this way the two are under way together.
-      const std::string condition = expressions_.row_value(*program_.skip);
-      if (!is_persistent()) write_prefetch();
-      out_.add("row.skip_if({});", condition);
-    }
+    const std::string skip = program_.skip ? expressions_.row_value(*program_.skip) : "";
+    if (plan_.prefetches_first) write_prefetch();
+    if (program_.skip) out_.add("row.skip_if({});", skip);
     write_loads();
     for (int stage = 1; stage <= program_.stages(); ++stage) {
       open_exchange(stage);
@@ -97,7 +94,7 @@ class RowKernel {
     }
     // Picks go out with the row's own loads if it is held, and after them if it streams past.
     if (is_held()) write_picks(1);
-    if (!program_.skip && !is_persistent()) write_prefetch();
+    if (!plan_.prefetches_first && !is_persistent()) write_prefetch();
     if (!plan_.locates_early) return;
     for (const Output& output : program_.outputs_of(Extent::matrix)) {
       out_.add("row.locate_early({});", expressions_.parameter(output.operand));
@@ -105,7 +102,7 @@ class RowKernel {
   }
 
   void write_prefetch() {
-    std::vector<std::size_t> operands = inputs_of(values_of_all_passes(), Extent::matrix);
+    std::vector<std::size_t> operands = program_.inputs_of(values_of_all_passes(), Extent::matrix);
     operands.resize(std::min<std::size_t>(operands.size(), plan_.prefetched_inputs));
     if (operands.empty()) return;
     out_.open("row.look_ahead(rows, {}, [&](Row<Plan> row) {{",
@@ -122,7 +119,7 @@ class RowKernel {
   void open_stashes() {
     if (plan_.stashed_tiles == 0) return;
     std::size_t bytes_before = 0;
-    for (const std::size_t operand : inputs_of(values_of_all_passes(), Extent::matrix)) {
+    for (const std::size_t operand : program_.reread_matrices()) {
       const std::string& parameter = expressions_.parameter(operand);
       const DType dtype = program_.operands[operand].dtype.value();
       stashes_[operand] = expressions_.identifiers().claim(parameter + "_stash");
@@ -138,7 +135,7 @@ class RowKernel {
     for (const NodeId id : program_.reductions_of(stage)) {
       names.push_back(expressions_.declare_reduction(id));
     }
-    write_pass(reduced_values(stage), names, [&](std::size_t i, const std::string& value) {
+    write_pass(program_.reduced_values(stage), names, [&](std::size_t i, const std::string& value) {
       out_.add("{}.add({});", names[i], value);
     });
     write_picks(stage);
@@ -194,7 +191,7 @@ class RowKernel {
     expressions_.prepare_pass(roots);
     if (!is_held()) out_.open("row.stream([&](auto tile) {{");
     ColumnReads reads = is_held() ? held_ : load_tiles(roots, Extent::matrix);
-    for (const std::size_t operand : inputs_of(roots, Extent::per_column)) {
+    for (const std::size_t operand : program_.inputs_of(roots, Extent::per_column)) {
       reads.emplace(operand, fmt::format("at.load({})", expressions_.parameter(operand)));
     }
     out_.open("tile.for_each([&](auto at) {{");
@@ -206,7 +203,7 @@ class RowKernel {
 
   ColumnReads load_tiles(const std::vector<NodeId>& roots, Extent extent) {
     ColumnReads reads;
-    for (const std::size_t operand : inputs_of(roots, extent)) {
+    for (const std::size_t operand : program_.inputs_of(roots, extent)) {
       const std::string& parameter = expressions_.parameter(operand);
       std::string& name = tile_names_[operand];
       const bool is_first = name.empty();
@@ -221,28 +218,10 @@ class RowKernel {
     return reads;
   }
 
-  std::vector<std::size_t> inputs_of(const std::vector<NodeId>& roots, Extent extent) const {
-    std::vector<std::size_t> operands;
-    for (const NodeId id : program_.sweep(roots)) {
-      const auto* input = std::get_if<action::Input>(&program_.nodes[id].action);
-      if (input != nullptr && program_.nodes[id].extent == extent)
-        operands.push_back(input->operand);
-    }
-    return operands;
-  }
-
-  std::vector<NodeId> reduced_values(int stage) const {
-    std::vector<NodeId> values;
-    for (const NodeId id : program_.reductions_of(stage)) {
-      values.push_back(program_.nodes[id].arguments[0]);
-    }
-    return values;
-  }
-
   std::vector<NodeId> values_of_all_passes() const {
     std::vector<NodeId> values = program_.last_pass();
     for (int stage = 1; stage <= program_.stages(); ++stage) {
-      for (const NodeId value : reduced_values(stage)) values.push_back(value);
+      for (const NodeId value : program_.reduced_values(stage)) values.push_back(value);
     }
     return values;
   }

@@ -33,7 +33,9 @@ Resources resources_in(std::string_view log, const std::string& entry) {
   if (!registers || !spills) {
     fail(ErrorKind::compilation, "NVRTC did not report the kernel's registers:\n{}", log);
   }
-  return {*registers, reported(log, " bytes smem").value_or(0), *spills};
+  // An array that never made it into registers is on the stack, and as slow as a spill.
+  const int stack = reported(log, " bytes stack frame").value_or(0);
+  return {*registers, reported(log, " bytes smem").value_or(0), std::max(*spills, stack)};
 }
 
 }  // namespace

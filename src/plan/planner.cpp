@@ -28,13 +28,14 @@ namespace {
 constexpr int largest_default_block = 512;
 
 // With more of the row than this, a thread of the largest default block would spill.
-constexpr int most_row_registers = 64;
+constexpr int most_row_registers = 72;
 
 // No kernel gets by with fewer, besides those for the row.
 constexpr int least_working_registers = 24;
 
-// After a spill, this many registers go from the row to the work on it.
-constexpr int registers_per_spill = 16;
+// After so many spills, this many registers go from the row to the work on it. Most spills are of
+// a register or two, and a larger step would cost the SM another block.
+constexpr int registers_for(int spills) { return spills == 0 ? 0 : 8 << (spills - 1); }
 
 // Compile time grows with the unrolled code.
 constexpr int most_default_vectors = 32;
@@ -122,7 +123,7 @@ class Planner {
                                    max_threads_per_block);
     const int budget =
         problem_.target->register_budget(threads, choices_.blocks_per_sm.value_or(1));
-    const int registers = std::min(most_row_registers - problem_.spills * registers_per_spill,
+    const int registers = std::min(most_row_registers - registers_for(problem_.spills),
                                    budget - least_working_registers);
     const int with_sums =
         problem_.target->shared_bytes_per_sm * 7 / 8 /
@@ -147,14 +148,7 @@ class Planner {
     const Access streamed = revisits ? Access::read_again : Access::read_once;
     const Access access = plan_.storage == Storage::registers ? held : streamed;
     tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes);
-    // If its sums leave room for only one block on an SM, that block should be a large one.
-    const int block_sums =
-        tuning_.thread_bytes / cost_.bytes * cost_.sum_bytes * tuning_.block_threads;
-    if (access == Access::accumulate && tuning_.block_threads < largest_default_block &&
-        2 * block_sums > problem_.target->shared_bytes_per_sm) {
-      tuning_.thread_bytes /= 2;
-      tuning_.block_threads *= 2;
-    }
+    adapt_tuning(access);
     if (choices_.storage) {
       because("The storage is pinned.");
     } else if (access == held) {
@@ -167,11 +161,31 @@ class Planner {
     }
   }
 
+  // The table's block sizes assume the table's share for each thread, and room for it.
+  void adapt_tuning(Access access) {
+    const bool sums_columns = access == Access::accumulate;
+    if (choices_.vectors_per_thread || choices_.threads_per_row) {
+      tuning_.block_threads = std::min(tuning_.block_threads, sums_columns ? 256 : 512);
+      tuning_.short_row_block =
+          std::min(tuning_.short_row_block, problem_.regime == Regime::few_rows ? warp_size : 128);
+      return;
+    }
+    if (problem_.spills > 0) {
+      tuning_.block_threads = std::min(tuning_.block_threads, largest_default_block);
+    }
+    // If its sums leave room for only one block on an SM, that block should be a large one.
+    const int block_sums =
+        tuning_.thread_bytes / cost_.bytes * cost_.sum_bytes * tuning_.block_threads;
+    if (sums_columns && tuning_.block_threads < largest_default_block &&
+        2 * block_sums > problem_.target->shared_bytes_per_sm) {
+      tuning_.thread_bytes /= 2;
+      tuning_.block_threads *= 2;
+    }
+  }
+
   void spread_row() {
     const bool is_held = plan_.storage == Storage::registers;
-    // A streamed row can fill the largest block, unless its threads have proved short of registers.
-    const int limit =
-        is_held || problem_.spills > 0 ? largest_default_block : max_threads_per_block;
+    const int limit = is_held ? largest_default_block : max_threads_per_block;
     const int block_threads =
         choices_.threads_per_row.value_or(std::min(tuning_.block_threads, most_threads(limit)));
     const int wanted_vectors = choices_.vectors_per_thread.value_or(
@@ -180,14 +194,13 @@ class Planner {
     // A row a little over a power of two gives each thread a little more, and keeps the cluster.
     const int tolerated_vectors =
         choices_.vectors_per_thread.value_or(wanted_vectors + wanted_vectors / 8);
-    const std::int64_t blocks = divide_up(
-        vectors_, std::int64_t{tolerated_vectors} * block_threads * tuning_.tiles_per_block);
     // A block that goes round a loop anyway is better off with another tile than with short ones.
-    const std::uint64_t cluster = tuning_.tiles_per_block > 1
-                                      ? std::bit_floor<std::uint64_t>(blocks)
-                                      : std::bit_ceil<std::uint64_t>(blocks);
-    plan_.cluster = choices_.cluster.value_or(
-        static_cast<int>(std::min<std::uint64_t>(cluster, largest_cluster())));
+    const int block_vectors = tuning_.tiles_per_block > 1 && !choices_.vectors_per_thread
+                                  ? (wanted_vectors + wanted_vectors / 4) * tuning_.tiles_per_block
+                                  : tolerated_vectors * tuning_.tiles_per_block;
+    const std::int64_t blocks = divide_up(vectors_, std::int64_t{block_vectors} * block_threads);
+    plan_.cluster = choices_.cluster.value_or(static_cast<int>(
+        std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(blocks), largest_cluster())));
 
     const std::int64_t threads =
         std::min<std::int64_t>(divide_up(vectors_, std::int64_t{wanted_vectors} * plan_.cluster),
@@ -195,8 +208,9 @@ class Planner {
     plan_.threads_per_row =
         choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
 
-    if (is_held && cost_.sum_bytes > 0 && choices_ == PlanChoices{}) {
-      make_room_for_another_row(wanted_vectors);
+    if (is_held && cost_.sum_bytes > 0 && plan_.cluster == 1 && plan_.vector_width == 8 &&
+        problem_.regime == Regime::many_rows && choices_ == PlanChoices{}) {
+      fill_summing_block(wanted_vectors);
     }
 
     const std::int64_t row_threads = std::int64_t{plan_.threads_per_row} * plan_.cluster;
@@ -211,15 +225,22 @@ class Planner {
             plan_.tiles > 1 ? fmt::format(", {} at a time", plan_.vectors_per_thread) : "");
   }
 
-  // A block that sums columns has its SM to itself, so it should not leave a quarter of it unused
-  // where one more vector for each thread would seat another row.
-  void make_room_for_another_row(int wanted_vectors) {
+  // A block that sums columns has its SM to itself. With 16-bit rows its turns are long, and it
+  // cannot afford to leave a quarter of its vectors unused.
+  void fill_summing_block(int wanted_vectors) {
     const int block = tuning_.short_row_block;
     const int rows = block / plan_.threads_per_row;
-    if (plan_.cluster > 1 || rows == 0 || rows * plan_.threads_per_row > block * 3 / 4) return;
-    const int threads = block / (rows + 1) / warp_size * warp_size;
-    const int vectors = std::min(wanted_vectors + 1, most_vectors(block));
-    if (vectors_ <= std::int64_t{threads} * vectors) plan_.threads_per_row = threads;
+    const std::int64_t room = std::int64_t{block} * wanted_vectors;
+    if (plan_.threads_per_row <= warp_size) {
+      // Two half blocks overlap their turns.
+      if (rows * vectors_ < room && vectors_ > 2 * plan_.threads_per_row)
+        tuning_.short_row_block /= 2;
+    } else if (rows * vectors_ < room * 3 / 4) {
+      // One more vector for each thread may seat more rows.
+      const int threads = block / (rows + 1) / warp_size * warp_size;
+      const int vectors = std::min(wanted_vectors + 1, most_vectors(block));
+      if (vectors_ <= std::int64_t{threads} * vectors) plan_.threads_per_row = threads;
+    }
   }
 
   // Up to a whole number of warps, or to a part of one that shuffles can span.
@@ -236,7 +257,13 @@ class Planner {
   }
 
   void choose_rows_per_block() {
-    const int block = std::min(tuning_.short_row_block, largest_block());
+    const int thread_sums =
+        plan_.storage == Storage::registers
+            ? plan_.vectors_per_thread * cost_.sum_bytes * choices_.blocks_per_sm.value_or(1)
+            : 0;
+    const int with_sums = problem_.target->shared_bytes_per_sm / std::max(1, thread_sums);
+    const int block = std::min({tuning_.short_row_block, largest_block(),
+                                std::max(warp_size, with_sums / warp_size * warp_size)});
     const int several = std::max(1, block / plan_.threads_per_row);
     plan_.rows_per_block = choices_.rows_per_block.value_or(plan_.cluster > 1 ? 1 : several);
     const int threads = threads_per_block(plan_);
@@ -275,7 +302,7 @@ class Planner {
     const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
     const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
     const int wanted = row_registers + column_registers + tuning_.working_registers +
-                       problem_.spills * registers_per_spill;
+                       registers_for(problem_.spills);
     const int sum_bytes = column_sum_bytes(program_, plan_);
     const int with_sums = target.shared_bytes_per_sm / std::max(1, sum_bytes);
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(
@@ -325,9 +352,7 @@ int column_sum_bytes(const Program& program, const Plan& plan) {
 }
 
 int dynamic_shared_bytes(const Program& program, const KernelPlan& plan) {
-  const int tile_vectors = plan.vectors_per_thread * threads_per_block(plan);
-  return column_sum_bytes(program, plan) +
-         plan.stashed_tiles * tile_vectors * VectorCost(program, plan.vector_width).bytes;
+  return column_sum_bytes(program, plan) + plan.stashed_tiles * stash_bytes_per_tile(program, plan);
 }
 
 KernelPlan make_plan(const Program& program, const Problem& problem) {

@@ -33,6 +33,12 @@ struct KernelPlan : Plan {
   // the block takes row after row, and otherwise the one at the distance.
   int prefetched_inputs = 0;
   int prefetch_distance = 0;
+  bool prefetches_first = false;  // before the row's own loads
+
+  // Where a block whose rows need no barrier has one anyway.
+  enum class Meeting : std::uint8_t { none, in_exchange, after_row } meeting = Meeting::none;
+
+  int margin = 0;  // as in templates/rowjit/tile.cuh
 };
 
 // Throws if the choices cannot work.

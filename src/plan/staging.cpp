@@ -10,52 +10,107 @@
 namespace rowjit::detail {
 namespace {
 
-void choose_stash(const Target& target, const VectorCost& cost, KernelPlan& plan) {
-  const int room = target.shared_bytes_per_sm / plan.blocks_per_sm;
-  const int tile_bytes = cost.bytes * plan.vectors_per_thread * threads_per_block(plan);
-  plan.stashed_tiles = static_cast<int>(std::min<std::int64_t>(plan.tiles, room / tile_bytes));
-  if (plan.stashed_tiles == 0) return;
-  plan.reasons.push_back(fmt::format("Shared memory keeps {} of {} from being read again.",
-                                     plan.stashed_tiles, counted(plan.tiles, "tile")));
-}
+constexpr std::int64_t kib = 1024;
 
-// Memory idles while all of an SM's rows are worked on, unless the next ones are on their way. But
-// with more than about 64 KiB an SM ahead, L2 drops them before their turn.
-int inputs_to_prefetch_each_turn(const Program& program, const Problem& problem,
-                                 const VectorCost& cost, const KernelPlan& plan) {
-  constexpr int kib = 1024;
-  const std::int64_t row_bytes = problem.cols / plan.vector_width * cost.bytes;
-  const std::int64_t sm_bytes = row_bytes * plan.rows_per_block * plan.blocks_per_sm / plan.cluster;
-  if (plan.cluster > 1 && sm_bytes > std::int64_t{96} * kib) return 1;
+class Stager {
+ public:
+  Stager(const Program& program, const Problem& problem, KernelPlan& plan)
+      : program_(program), problem_(problem), plan_(plan) {}
 
-  // Each sum makes a turn longer, and so does a cluster's exchange. The largest clusters leave
-  // some SMs unused and lose by it.
-  const int enough = (48 + 8 * program.sum_counts().columns) * kib;
-  const bool is_starved = plan.cluster > 1 ? plan.cluster < problem.target->max_cluster
-                                           : sm_bytes < enough && plan.vectors_per_thread > 2;
-  return is_starved ? cost.matrices : 0;
-}
+  void choose(const Tuning& tuning) {
+    choose_margin();
+    if (plan_.storage == Storage::streamed) {
+      choose_stash();
+    } else if (problem_.regime == Regime::few_rows) {
+      plan_.locates_early = true;
+    } else if (cost_.sum_bytes == 0) {
+      choose_prefetch(tuning.prefetch_bytes);
+    } else if (plan_.threads_per_row <= warp_size && plan_.cluster == 1) {
+      choose_meeting();
+    } else {
+      choose_prefetch_each_turn();
+    }
+  }
+
+ private:
+  bool has_shifted_columns() const {
+    return plan_.alignment == Alignment::shifted && cost_.column_registers > 0;
+  }
+
+  // Loading a weight an element at a time is slow only for vectors of eight, and only if a warp's
+  // threads spread over many lines.
+  void choose_margin() {
+    const int width = plan_.vector_width;
+    const bool pays = width == 8 && plan_.threads_per_row >= warp_size;
+    if (has_shifted_columns() && pays && problem_.cols / width >= 4) plan_.margin = width;
+  }
+
+  void choose_stash() {
+    const int room = problem_.target->shared_bytes_per_sm / plan_.blocks_per_sm;
+    const int tile_bytes = stash_bytes_per_tile(program_, plan_);
+    if (tile_bytes == 0) return;
+    plan_.stashed_tiles = static_cast<int>(std::min<std::int64_t>(plan_.tiles, room / tile_bytes));
+    if (plan_.stashed_tiles == 0) return;
+    plan_.reasons.push_back(fmt::format("Shared memory keeps {} of {} from being read again.",
+                                        plan_.stashed_tiles, counted(plan_.tiles, "tile")));
+  }
+
+  void choose_prefetch(std::int64_t bytes) {
+    // A weight and a bias in shifted rows slow a block down, so it needs a longer lead.
+    if (has_shifted_columns() && cost_.column_registers >= 8) bytes = 4096 * kib;
+    plan_.prefetched_inputs = cost_.matrices;
+    plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
+    // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
+    plan_.prefetches_first = program_.skip || plan_.margin > 0;
+    plan_.reasons.push_back(fmt::format("L2 fetches {} ahead, so that loads wait less.",
+                                        counted(plan_.prefetch_distance, "row")));
+  }
+
+  // Warps that take row after row by themselves drift apart, which costs memory up to 5% of its
+  // speed. Only with little in flight do they gain more by overlapping.
+  void choose_meeting() {
+    if (plan_.vectors_per_thread <= 2) return;
+    using Meeting = KernelPlan::Meeting;
+    plan_.meeting = plan_.blocks_per_sm == 1 ? Meeting::in_exchange : Meeting::after_row;
+  }
+
+  // Memory idles while all of an SM's rows are worked on, unless the next ones are on their way.
+  // But with more than about 64 KiB an SM ahead, L2 drops them before their turn.
+  void choose_prefetch_each_turn() {
+    const std::int64_t sm_bytes =
+        row_bytes_ * plan_.rows_per_block * plan_.blocks_per_sm / plan_.cluster;
+    // Each sum makes a turn longer, and so does a cluster's exchange. The largest clusters were
+    // measured to lose by it.
+    const std::int64_t enough = (48 + 8 * program_.sum_counts().columns) * kib;
+    const bool is_starved = plan_.cluster > 1 ? plan_.cluster < problem_.target->max_cluster
+                                              : sm_bytes < enough && plan_.vectors_per_thread > 2;
+    if (is_starved) plan_.prefetched_inputs = cost_.matrices;
+    if (plan_.cluster > 1 && sm_bytes > 96 * kib) plan_.prefetched_inputs = 1;
+    if (plan_.prefetched_inputs > 0)
+      plan_.reasons.emplace_back("L2 fetches a block's next rows early.");
+  }
+
+  const Program& program_;
+  const Problem& problem_;
+  KernelPlan& plan_;
+  const VectorCost cost_{program_, plan_.vector_width};
+  const std::int64_t row_bytes_ = divide_up(problem_.cols, plan_.vector_width) * cost_.bytes;
+};
 
 }  // namespace
 
+int stash_bytes_per_tile(const Program& program, const Plan& plan) {
+  std::size_t column_bytes = 0;
+  for (const std::size_t operand : program.reread_matrices()) {
+    column_bytes += size_of(program.operands[operand].dtype.value());
+  }
+  return static_cast<int>(column_bytes) * plan.vector_width * plan.vectors_per_thread *
+         threads_per_block(plan);
+}
+
 void choose_staging(const Program& program, const Problem& problem, const Tuning& tuning,
                     KernelPlan& plan) {
-  const VectorCost cost(program, plan.vector_width);
-  if (plan.storage == Storage::streamed) {
-    if (program.revisits_row()) choose_stash(*problem.target, cost, plan);
-  } else if (problem.regime == Regime::few_rows) {
-    plan.locates_early = true;
-  } else if (cost.sum_bytes > 0) {
-    plan.prefetched_inputs = inputs_to_prefetch_each_turn(program, problem, cost, plan);
-    if (plan.prefetched_inputs > 0)
-      plan.reasons.emplace_back("L2 fetches a block's next rows early.");
-  } else {
-    const std::int64_t row_bytes = divide_up(problem.cols, plan.vector_width) * cost.bytes;
-    plan.prefetched_inputs = cost.matrices;
-    plan.prefetch_distance = static_cast<int>(divide_up(tuning.prefetch_bytes, row_bytes));
-    plan.reasons.push_back(fmt::format("L2 fetches {} ahead, so that loads wait less.",
-                                       counted(plan.prefetch_distance, "row")));
-  }
+  Stager(program, problem, plan).choose(tuning);
 }
 
 }  // namespace rowjit::detail

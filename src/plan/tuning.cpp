@@ -20,7 +20,9 @@ constexpr int any = 0;
 constexpr Regime many = Regime::many_rows;
 constexpr Regime few = Regime::few_rows;
 
-// The first rule that matches holds. docs/performance.md tells how they are derived.
+// The first rule that matches holds. docs/performance.md tells how they are derived. The numbers
+// are the members of Tuning: bytes for a thread; threads, tiles and short rows' threads for a
+// block; working and holding registers; bytes to prefetch.
 constexpr std::array rules{
     // L2 should run just far enough ahead to hide memory's latency: at 8 MiB it drops rows before
     // their turn. Clusters wait longer in the exchange, so they need more in flight.

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <cstdint>
-
 #include "program/program.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::detail {
-
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 // What one vector of every matrix input comes to.
 struct VectorCost {

@@ -61,6 +61,33 @@ std::vector<NodeId> Program::sweep(const std::vector<NodeId>& roots) const {
   return order;
 }
 
+std::vector<NodeId> Program::reduced_values(int stage) const {
+  std::vector<NodeId> values;
+  for (const NodeId id : reductions_of(stage)) values.push_back(nodes[id].arguments[0]);
+  return values;
+}
+
+std::vector<std::size_t> Program::inputs_of(const std::vector<NodeId>& roots, Extent extent) const {
+  std::vector<std::size_t> inputs;
+  for (const NodeId id : sweep(roots)) {
+    const auto* input = std::get_if<action::Input>(&nodes[id].action);
+    if (input != nullptr && nodes[id].extent == extent) inputs.push_back(input->operand);
+  }
+  return inputs;
+}
+
+std::vector<std::size_t> Program::reread_matrices() const {
+  std::vector<int> reads(operands.size());
+  std::vector<std::size_t> reread;
+  for (int pass = 1; pass <= stages() + 1; ++pass) {
+    const std::vector<NodeId> roots = pass <= stages() ? reduced_values(pass) : last_pass();
+    for (const std::size_t operand : inputs_of(roots, Extent::matrix)) {
+      if (++reads[operand] == 2) reread.push_back(operand);
+    }
+  }
+  return reread;
+}
+
 bool Program::revisits_row() const { return stages() + (last_pass().empty() ? 0 : 1) > 1; }
 
 std::vector<NodeId> values_of(const std::vector<Output>& outputs) {

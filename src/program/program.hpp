@@ -130,6 +130,15 @@ struct Program {
   // column, down to the inputs and to values of the whole row.
   std::vector<NodeId> sweep(const std::vector<NodeId>& roots) const;
 
+  // What the reductions of a stage take in.
+  std::vector<NodeId> reduced_values(int stage) const;
+
+  // The operands of this extent that a pass for `roots` reads.
+  std::vector<std::size_t> inputs_of(const std::vector<NodeId>& roots, Extent extent) const;
+
+  // The matrix inputs that more than one pass reads.
+  std::vector<std::size_t> reread_matrices() const;
+
   // Whether any element is needed again after an exchange.
   bool revisits_row() const;
 };

@@ -12,7 +12,7 @@ namespace rowjit::detail {
 namespace {
 
 constexpr int largest_portable_cluster = 8;
-constexpr int most_replans = 3;
+constexpr int most_replans = 4;
 
 // A captured graph may outlive every handle to a kernel, so a cubin stays loaded for the life of
 // the process. It is loaded once, however many Runtimes ask for it.

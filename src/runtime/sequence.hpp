@@ -6,6 +6,7 @@
 
 #include "runtime/launches.hpp"
 #include "runtime/spec.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::detail {
 
@@ -46,7 +47,7 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
                           plan.storage == Storage::registers ? plan.rows_per_block : 1);
   }
   const auto blocks_for = [](std::int64_t count, std::int64_t each) {
-    return static_cast<std::uint32_t>((count + each - 1) / each);
+    return static_cast<std::uint32_t>(divide_up(count, each));
   };
   const std::uint32_t small_threads = small_kernel_threads(blueprint.sums);
   const bool is_persistent = blueprint.sums.columns > 0;

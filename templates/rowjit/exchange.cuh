@@ -71,9 +71,7 @@ class Exchange {
       block.post(warp_merge<lanes>(reduction, state));
       return block.total(reduction);
     } else {
-      // Warps that take row after row by themselves drift apart, which costs memory up to 5% of its
-      // speed. Only with little in flight do they gain more by overlapping.
-      if constexpr (Plan::persistent && Plan::vectors_per_thread > 2) ptx::block_barrier();
+      if constexpr (Plan::meets_in_exchange) ptx::block_barrier();
       return warp_reduce<lanes>(reduction, state);
     }
   }

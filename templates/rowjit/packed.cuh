@@ -82,12 +82,9 @@ struct Packed {
     }
     // Registers cannot be indexed at run time, so the words move down by each bit of the excess.
 #pragma unroll
-    for (u32 distance = step / 2; distance > 0; distance /= 2) {
+    for (u32 i = 0; i < words + 2; ++i) wider[i] = (excess & 8) != 0 ? wider[i + 2] : wider[i];
 #pragma unroll
-      for (u32 i = 0; i < words + distance; ++i) {
-        wider[i] = (excess & 4 * distance) != 0 ? wider[i + distance] : wider[i];
-      }
-    }
+    for (u32 i = 0; i < words + 1; ++i) wider[i] = (excess & 4) != 0 ? wider[i + 1] : wider[i];
     const u32 shift = sizeof(T) == 2 ? 8 * (excess & 2) : 0;
     Packed packed;
 #pragma unroll

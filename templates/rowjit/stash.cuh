@@ -17,7 +17,7 @@ class Stash {
     const Registers<Plan, T> registers = tile.load(matrix_);
     if (keeps(tile)) {
 #pragma unroll
-      for (u32 i = 0; i < Plan::vectors_per_thread; ++i) place(tile, i) = registers.vectors[i];
+      for (u32 i = 0; i < Plan::vectors_per_thread; ++i) registers.vectors[i].store(place(tile, i));
     }
     return registers;
   }
@@ -38,14 +38,15 @@ class Stash {
     return tile.number < Plan::stashed_tiles && !tile.is_skipped;
   }
 
-  static ROWJIT_DEVICE Vector& place(const Tile<Plan>& tile, u32 index) {
-    auto* all = reinterpret_cast<Vector*>(static_cast<char*>(ptx::dynamic_shared()) +
-                                          BytesBefore * vectors);
-    return all[(tile.number * Plan::vectors_per_thread + index) * threads + ptx::thread_index()];
+  static ROWJIT_DEVICE T* place(const Tile<Plan>& tile, u32 index) {
+    auto* first =
+        reinterpret_cast<T*>(static_cast<char*>(ptx::dynamic_shared()) + BytesBefore * vectors);
+    const u32 slot = tile.number * Plan::vectors_per_thread + index;
+    return first + (slot * threads + ptx::thread_index()) * Plan::vector_width;
   }
 
   ROWJIT_DEVICE Vector fetch(const Tile<Plan>& tile, const VectorSlot<Plan>& at) const {
-    return place(tile, at.index);
+    return Vector::load(place(tile, at.index));
   }
 
   ROWJIT_DEVICE auto fetch(const Tile<Plan>& /*tile*/, const LooseSlot<Plan>& at) const {

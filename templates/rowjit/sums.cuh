@@ -51,6 +51,7 @@ ROWJIT_DEVICE void for_each_row(const Rows& rows, const Sums& sums, const Matrix
 #pragma unroll 1
   for (u32 first = Seat<Plan>::first_in_block(); first < rows.count; first += seats) {
     visit(Row<Plan>(rows, anchor, is_seated ? first + place : rows.count));
+    if constexpr (Plan::meets_after_row) ptx::block_barrier();
   }
 }
 

@@ -18,6 +18,9 @@ struct PlainPlan {
   static constexpr u32 margin = 0;
   // A block takes row after row.
   static constexpr bool persistent = false;
+  // Where its warps wait for each other although no result needs that. It keeps them in step.
+  static constexpr bool meets_in_exchange = false;
+  static constexpr bool meets_after_row = false;
   // Of a streamed row, that wait in shared memory for the next pass.
   static constexpr u32 stashed_tiles = 0;
 };

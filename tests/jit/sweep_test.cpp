@@ -28,6 +28,10 @@ TEST_CASE("no default plan spills for random requests") {
   for (int i = 0; i < 150; ++i) expect_no_spills(requests.next(i % 8 == 0 ? 31 : 20));
 }
 
+TEST_CASE("fp32 weights of shifted 16-bit rows stay in registers") {
+  expect_no_spills({"rms_norm", 4097, DType::bf16, {{"weight", "f32"}}});
+}
+
 // NVRTC 13.0 needs one register more for this than the planner first allows.
 TEST_CASE("a plan that spills is replaced") {
   expect_no_spills({"layer_norm",

@@ -96,6 +96,18 @@ TEST_CASE("the first tiles of a streamed row wait in shared memory", "[plans]") 
   CHECK(plan.stashed_tiles < plan.tiles);
 }
 
+TEST_CASE("stashed 16-bit elements take two bytes each, and only if they are read again",
+          "[plans]") {
+  const auto plan = run({.op = "rms_norm_backward",
+                         .shape = {3, 3001},
+                         .dtype = DType::bf16,
+                         .options = {{"dresidual_out", "true"}},
+                         .plan = {.storage = Storage::streamed, .cluster = 1}})
+                        .plan;
+  CHECK(plan.vector_width == 1);
+  CHECK(plan.stashed_tiles == plan.tiles);
+}
+
 TEST_CASE("per-column inputs load with the row", "[plans]") {
   CHECK(run({.op = "layer_norm",
              .shape = {5, 1000},

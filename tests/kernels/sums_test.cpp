@@ -21,6 +21,9 @@ TEST_CASE("column sums in every kind of plan", "[sums]") {
   Case test = norm_backward({rows_for_turns(11, 1501), 264});
   SECTION("several rows to a warp") { test.shape = {rows_for_turns(101, 25001), 8}; }
   SECTION("several rows to a block") { test.plan = {.threads_per_row = 64, .rows_per_block = 2}; }
+  SECTION("warps that meet in the exchange") { test.shape = {rows_for_turns(41, 5003), 1024}; }
+  SECTION("warps that meet after a row") { test.shape = {rows_for_turns(41, 5003), 768}; }
+  SECTION("a block that prefetches") { test.shape = {rows_for_turns(21, 1501), 2880}; }
   SECTION("a block") { test.plan = {.threads_per_row = 256}; }
   SECTION("a cluster") { test.plan = {.threads_per_row = 128, .cluster = GENERATE(2, 8)}; }
   SECTION("the largest cluster") {

@@ -89,6 +89,25 @@ TEST_CASE("the planner fits the rest around any one pin") {
   }
 }
 
+TEST_CASE("blocks stay small enough when pins give a thread many vectors") {
+  const PlanChoices pins{.vectors_per_thread = 16};
+  CHECK(is_sound(plan_of({.op = "softmax", .cols = 1 << 21, .plan = pins}), 1 << 21));
+  for (const std::int64_t rows : {1, 1 << 20}) {
+    const Request request{"rms_norm_backward", 3624, DType::bf16, {}, rows, {}, pins};
+    CHECK(is_sound(plan_of(request), 3624));
+  }
+  const Request narrow{
+      "layer_norm_backward", 264, DType::bf16, {{"dbias", "true"}}, {}, {}, {.threads_per_row = 4}};
+  CHECK(is_sound(plan_of(narrow), 264));
+}
+
+TEST_CASE("small batches get the plan for few rows") {
+  CHECK(regime_of(64, 1 << 30) == Regime::few_rows);
+  CHECK(regime_of(2048, 4096) == Regime::few_rows);
+  CHECK(regime_of(2049, 4096) == Regime::many_rows);
+  CHECK(regime_of(std::int64_t{1} << 62, 4) == Regime::many_rows);
+}
+
 TEST_CASE("an impossible pin is named") {
   const auto plan = [](const PlanChoices& pins) {
     return plan_of({.op = "softmax", .cols = 1 << 20, .plan = pins});
@@ -103,7 +122,7 @@ TEST_CASE("an impossible pin is named") {
   CHECK_THROWS_WITH(plan({.rows_per_block = 2, .cluster = 2}),
                     containing("needs rows_per_block 1"));
   CHECK_THROWS_WITH(plan({.storage = Storage::registers}),
-                    containing("holds at most 524288 columns"));
+                    containing("holds at most 589824 columns"));
   CHECK_THROWS_WITH(plan({.threads_per_row = 1024, .blocks_per_sm = 3}),
                     containing("room for 2 blocks"));
   CHECK_THROWS_WITH(plan_of({.op = "sum", .cols = 8, .arch = "sm_70"}),

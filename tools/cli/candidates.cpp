@@ -4,14 +4,15 @@
 #include <bit>
 
 #include "rowjit/error.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::tools {
 namespace {
 
+using detail::divide_up;
+
 constexpr std::int64_t warp_size = 32;
 constexpr std::int64_t largest_cluster = 16;
-
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 std::int64_t power_of_two_from(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(value));
