@@ -31,7 +31,8 @@ struct Resources {
   int spill_bytes = 0;   // for each thread
 };
 
-// A compiled kernel. Copies are cheap, and may outlive their Runtime.
+// A compiled kernel. Copies are cheap, and may outlive their Runtime. Unless its plan has pins, a
+// launch runs the tuned plan in its stead on a model of GPU that has one.
 class Kernel {
  public:
   const Plan& plan() const;

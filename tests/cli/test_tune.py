@@ -33,7 +33,7 @@ def test_without_a_gpu_nothing_is_stored(cli, has_gpu):
 @pytest.mark.usefixtures("gpu")
 def test_a_manifest_is_tuned_and_still_runs_right(cli):
     kernel = {"op": "layer_norm", "cols": 1000, "dtype": "f32", "rows": 3}
-    manifest = {"kernels": [kernel, {**kernel, "cluster": 2}]}
+    manifest = {"kernels": [kernel, {**kernel, "cluster": 2}, {**kernel, "rows": 4}]}
     (cli.folder / "kernels.json").write_text(json.dumps(manifest))
     cli("tune", "kernels.json", "--json", "tuned.json")
 

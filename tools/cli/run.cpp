@@ -56,8 +56,7 @@ class Job {
     });
     const DeviceMemory scratch = add_scratch(gpu, info_.name, arguments);
     const Kernel kernel = default_runtime().kernel(choice_.request);
-    fmt::print(stderr, "running {} on {}, with a cluster of {}; the kernel {}\n", info_.name,
-               gpu.name(), kernel.plan().cluster,
+    fmt::print(stderr, "running {} on {}; the kernel {}\n", info_.name, gpu.name(),
                kernel.from_disk() ? "came from the cache" : "was compiled");
     kernel.launch(arguments, gpu.stream());
     for (auto& [name, tensor] : tensors_) {

@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <set>
 
 #include "cli/candidates.hpp"
 #include "cli/commands.hpp"
@@ -33,6 +34,18 @@ std::vector<KernelChoice> kernels_to_tune(const KernelOptions& options) {
   return kernels;
 }
 
+// Row counts of one regime share a kernel, and so a tuned plan. The first of them stands for all.
+void drop_repeats(std::vector<KernelChoice>& kernels) {
+  std::set<std::pair<std::string, std::vector<std::string>>> seen;
+  std::erase_if(kernels, [&](const KernelChoice& kernel) {
+    const Request& request = kernel.request;
+    if (seen.emplace(source_of(request), plan_of(request).reasons).second) return false;
+    fmt::print(stderr, "note: skipping {} {} {}, which has the kernel of an earlier entry\n",
+               request.op, name_of(request.dtype), request.cols);
+    return true;
+  });
+}
+
 // As --plan takes them.
 std::string pins_text(const Plan& plan) {
   return fmt::format(
@@ -62,12 +75,15 @@ Json result_json(const Request& request, const SearchResult& result, bool is_sto
 
 void tune(const KernelOptions& options, const std::string& jobs, const std::string& json_file) {
   const std::size_t workers = job_count(jobs);
-  const std::vector<KernelChoice> kernels = kernels_to_tune(options);
+  std::vector<KernelChoice> kernels = kernels_to_tune(options);
+  drop_repeats(kernels);
   const std::filesystem::path dir = required_cache_dir();
   const Gpu gpu;
   const Stopwatch stopwatch(gpu);
 
   fmt::print("{}; plans go to {}\n", gpu.name(), (dir / "tuned").string());
+  fmt::print(
+      "A plan serves all calls with few rows, or all with many, and replaces the last one.\n");
   fmt::print("{:22} {:5} {:>8} {:>8} {:>6} {:>11} {:>9} {:>6}  {}\n", "op", "dtype", "rows", "cols",
              "plans", "default us", "best us", "gain", "stored");
   Json report{{"gpu", gpu.name()}, {"results", Json::array()}};

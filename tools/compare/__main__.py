@@ -8,6 +8,7 @@ import argparse
 import os
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cells import ELEMENT_BYTES, OPERATIONS, QUICK, default_cells, select
 from plots import draw_plots
@@ -61,7 +62,10 @@ def main() -> None:
     else:
         names = [name for name in ROSTER if name in arguments.contenders]
         try:
-            run = run_cells(cells, names, arguments.jobs, folder / "results.json")
+            # The workers inherit a cache with no tuned plans, so rowjit runs its defaults.
+            with TemporaryDirectory(prefix="rowjit-compare-") as cache:
+                os.environ["ROWJIT_CACHE_DIR"] = cache
+                run = run_cells(cells, names, arguments.jobs, folder / "results.json")
         except WorkerLost as error:
             sys.exit(f"compare: cannot measure: {error}")
     (folder / "report.md").write_text(markdown(run))
