@@ -43,6 +43,14 @@ def test_in_place_feeds_a_backward():
     torch.testing.assert_close(weight.grad, expected)
 
 
+def test_in_place_on_all_but_the_last_token():
+    logits, target = randn(2, 5, 64).detach(), targets(64, 2, 4)
+    last, expected = logits[:, -1].clone(), reference(logits[:, :-1], target)
+    loss, _ = rj.cross_entropy_with_gradient(logits[:, :-1], target, inplace=True)
+    assert_close((loss, logits[:, :-1]), expected)
+    assert torch.equal(logits[:, -1], last)
+
+
 def test_autograd_notices_overwritten_logits():
     logits = randn(7, 64).requires_grad_().tanh()
     _, gradient = rj.cross_entropy_with_gradient(logits, targets(64, 7), inplace=True)

@@ -24,7 +24,8 @@ def _definition(
     *options: Any,
 ) -> Outputs:
     rows = dense_rows(x)
-    dx = rows if in_place and rows.is_contiguous() else empty_matrix(x, x.dtype)
+    # Rows that are broadcast share their memory, so they cannot each hold a gradient.
+    dx = rows if in_place and 0 not in rows.stride() else empty_matrix(x, x.dtype)
     operands = loss_inputs(rows, target, class_weight, options)
     loss = loss_outputs(operands, x, reduction, torch.float32)
     operands.update(dloss=dloss, dx=dx)
