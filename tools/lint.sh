@@ -33,7 +33,10 @@ packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))'
 tidy src/python/*.cpp -- -std=c++20 -Iinclude -isystem "$(python_include_dir)" \
   -isystem "$packages/nanobind/include" -isystem "$packages/torch/include/ATen"
 
-# The device library is checked as the emulator builds it, through a kernel that uses every layer.
-build/rowjit source layer_norm --cols 50257 --dtype bf16 --cluster 4 -o build/lint_kernel.cpp
-tidy build/lint_kernel.cpp -- -std=c++20 -Itests/emulator -Itemplates
+# The device library is checked as the emulator builds it, through kernels that use every header.
+build/rowjit source layer_norm --cols 50257 --dtype bf16 --cluster 4 -o build/lint_held.cpp
+build/rowjit source rms_norm_backward --cols 4000000 --dtype bf16 -o build/lint_streamed.cpp
+# All kernels of a program take the same parameters, whether they need them or not.
+tidy --checks=-misc-unused-parameters build/lint_held.cpp build/lint_streamed.cpp \
+  -- -std=c++20 -Itests/emulator -Itemplates
 echo "lint passed"

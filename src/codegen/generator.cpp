@@ -54,7 +54,7 @@ void write_preamble(const Program& program, std::int64_t cols, const KernelPlan&
   out.blank();
   out.add("#include \"rowjit/kernel.cuh\"");
   if (plan.stashed_tiles > 0) out.add("#include \"rowjit/stash.cuh\"");
-  if (program.sum_counts().any()) out.add("#include \"rowjit/sums.cuh\"");
+  if (program.sum_counts().any()) out.add("#include \"rowjit/totals.cuh\"");
   out.blank();
   out.add("namespace rowjit::device {{");
   out.blank();

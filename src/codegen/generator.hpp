@@ -8,7 +8,8 @@
 
 namespace rowjit::detail {
 
-// The threads of a block of the kernels before and after the rows, as in templates/rowjit/sums.cuh.
+// The threads of a block of the kernels before and after the rows, as in
+// templates/rowjit/totals.cuh.
 constexpr std::uint32_t small_kernel_threads(SumCounts sums) {
   return sums.columns > 0 ? 256 : 1024;
 }

@@ -147,8 +147,7 @@ class Planner {
     const Access held = cost_.sum_bytes > 0 ? Access::accumulate : Access::hold;
     const Access streamed = revisits ? Access::read_again : Access::read_once;
     const Access access = plan_.storage == Storage::registers ? held : streamed;
-    tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes);
-    adapt_tuning(access);
+    choose_tuning(access);
     if (choices_.storage) {
       because("The storage is pinned.");
     } else if (access == held) {
@@ -161,8 +160,14 @@ class Planner {
     }
   }
 
-  // The table's block sizes assume the table's share for each thread, and room for it.
-  void adapt_tuning(Access access) {
+  void choose_tuning(Access access) {
+    // With few rows, a second matrix should not bring more blocks, which would only queue up.
+    const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
+    const int matrices = counts_one_matrix ? cost_.matrices : 1;
+    tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices);
+    tuning_.thread_bytes *= matrices;
+
+    // The table's block sizes assume the table's share for each thread, and room for it.
     const bool sums_columns = access == Access::accumulate;
     if (choices_.vectors_per_thread || choices_.threads_per_row) {
       tuning_.block_threads = std::min(tuning_.block_threads, sums_columns ? 256 : 512);

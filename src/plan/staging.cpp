@@ -22,7 +22,7 @@ class Stager {
     if (plan_.storage == Storage::streamed) {
       choose_stash();
     } else if (problem_.regime == Regime::few_rows) {
-      plan_.locates_early = true;
+      plan_.locates_early = plan_.vectors_per_thread <= 8;
     } else if (cost_.sum_bytes == 0) {
       choose_prefetch(tuning.prefetch_bytes);
     } else if (plan_.threads_per_row <= warp_size && plan_.cluster == 1) {

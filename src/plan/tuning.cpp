@@ -26,6 +26,7 @@ constexpr Regime few = Regime::few_rows;
 constexpr std::array rules{
     // L2 should run just far enough ahead to hide memory's latency: at 8 MiB it drops rows before
     // their turn. Clusters wait longer in the exchange, so they need more in flight.
+    Rule{Access::hold, many, 2 * kib, {64, 256, 1, 128, 48, 32, 2 * mib}},
     Rule{Access::hold, many, 32 * kib, {64, 256, 1, 128, 48, 0, 2 * mib}},
     Rule{Access::hold, many, 288 * kib, {128, 256, 1, 128, 32, 0, 2 * mib}},
     Rule{Access::hold, many, 896 * kib, {128, 256, 1, 128, 32, 0, 3 * mib}},
@@ -41,8 +42,10 @@ constexpr std::array rules{
     Rule{Access::read_again, many, any, {128, 1024, 1, 128, 32}},
 
     // Few rows cannot fill the GPU, so each takes as many threads as it can keep busy.
+    Rule{Access::hold, few, 512, {32, 256, 1, 128, 48, 48}},
     Rule{Access::hold, few, 2 * kib, {16, 256, 1, 128, 48, 48}},
-    Rule{Access::hold, few, 64 * kib, {32, 256, 1, 128, 40, 48}},
+    Rule{Access::hold, few, 8 * kib, {32, 256, 1, 128, 40, 48}},
+    Rule{Access::hold, few, 64 * kib, {64, 128, 1, 128, 40, 48}},
     Rule{Access::hold, few, 320 * kib, {64, 256, 1, 128, 32, 48}},
     Rule{Access::hold, few, 896 * kib, {128, 256, 1, 128, 32}},
     Rule{Access::hold, few, any, {256, 256, 1, 128, 48}},

@@ -8,11 +8,10 @@ namespace rowjit::detail {
 // All of the row count that a plan depends on.
 enum class Regime : std::uint8_t { many_rows, few_rows };
 
-// Up to 64 rows, a block for each cannot fill the GPU. Up to 2^23 elements, a call is over within a
-// few waves of blocks, so the time of one block matters more than their throughput.
+// Up to 64 rows, a block for each cannot fill the GPU. A few more are over within a wave or two of
+// blocks if they are short, so the time of one block still matters more than their throughput.
 constexpr Regime regime_of(std::int64_t rows, std::int64_t cols) {
-  constexpr std::int64_t few_elements = 1 << 23;
-  const bool is_few = rows <= 64 || (rows <= few_elements && rows * cols <= few_elements);
+  const bool is_few = rows <= 64 || (rows <= 1024 && rows * cols <= 1 << 23);
   return is_few ? Regime::few_rows : Regime::many_rows;
 }
 

@@ -84,6 +84,8 @@ class Row {
   // row's threads in each block.
   template <class Visit>
   ROWJIT_DEVICE void look_ahead(const Rows& rows, u32 distance, Visit visit) const {
+    // A short batch is too soon over to gain, and may well be in L2 already.
+    if (!Plan::persistent && rows.count <= 8 * distance) return;
     if (thread_ % Plan::threads_per_row != 0 || distance >= rows.count - number_) return;
     Row later = *this;
     later.index_ = rows.locate(number_ + distance);

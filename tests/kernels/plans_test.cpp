@@ -128,14 +128,16 @@ TEST_CASE("a shifted row reads its weights from the boundaries around them", "[p
 }
 
 TEST_CASE("rows further on are prefetched, up to the last", "[plans]") {
+  // Only a batch of eight times the distance is prefetched. Ignored rows keep this one quick.
+  constexpr int rows = 65;
+  const auto target = [](std::int64_t row, std::int64_t) { return row % 16 == 0 ? row : -100; };
   const Case test{.op = "cross_entropy",
-                  .shape = {6, 240001},
-                  .options = {{"dx", "true"}},
-                  .values = {{"target", by_row({1, 2, 3, 4, -100, 5})}},
-                  .plan = {.cluster = 16}};
+                  .shape = {rows, 70001},
+                  .values = {{"target", target}},
+                  .plan = {.storage = Storage::registers, .cluster = 2}};
   const int distance = run(test).plan.prefetch_distance;
   CHECK(distance > 0);
-  CHECK(distance < 5);
+  CHECK(8 * distance < rows);
 }
 
 TEST_CASE("narrower vectors", "[plans]") {

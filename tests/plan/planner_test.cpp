@@ -103,8 +103,9 @@ TEST_CASE("blocks stay small enough when pins give a thread many vectors") {
 
 TEST_CASE("small batches get the plan for few rows") {
   CHECK(regime_of(64, 1 << 30) == Regime::few_rows);
-  CHECK(regime_of(2048, 4096) == Regime::few_rows);
-  CHECK(regime_of(2049, 4096) == Regime::many_rows);
+  CHECK(regime_of(1024, 8192) == Regime::few_rows);
+  CHECK(regime_of(1024, 8193) == Regime::many_rows);
+  CHECK(regime_of(1025, 8) == Regime::many_rows);
   CHECK(regime_of(std::int64_t{1} << 62, 4) == Regime::many_rows);
 }
 
