@@ -96,8 +96,8 @@ TEST_CASE("blocks stay small enough when pins give a thread many vectors") {
     const Request request{"rms_norm_backward", 3624, DType::bf16, {}, rows, {}, pins};
     CHECK(is_sound(plan_of(request), 3624));
   }
-  const Request narrow{
-      "layer_norm_backward", 264, DType::bf16, {{"dbias", "true"}}, {}, {}, {.threads_per_row = 4}};
+  const Request narrow{"layer_norm_backward", 264, DType::bf16, {{"dbias", "true"}}, {}, {},
+                       {.threads_per_row = 4}};
   CHECK(is_sound(plan_of(narrow), 264));
 }
 
