@@ -26,7 +26,9 @@ def loss_inputs(
     return {**tensors, **LossOptions(*options)._asdict()}
 
 
-def loss_outputs(operands: dict[str, object], x: Tensor, reduction: str, dtype: torch.dtype) -> Tensor:
+def loss_outputs(
+    operands: dict[str, object], x: Tensor, reduction: str, dtype: torch.dtype
+) -> Tensor:
     """Adds them to `operands`, and returns the one that the caller gets."""
     if reduction == "none":
         result = operands["loss"] = x.new_empty(x.shape[:-1], dtype=dtype)
