@@ -26,7 +26,9 @@ files '*.py' '*.pyi' ':!tests' | xargs -0 "$python" -m mypy
 echo "clang-tidy"
 tidy() { clang-tidy-14 --quiet --config-file=.clang-tidy "$@" 2> >(grep -v 'warnings generated' >&2); }
 export -f tidy
-files '*.cpp' ':!src/python' | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build "$0"'
+# Without fmt's definitions, which are not checked anyway, a file takes a third less time.
+files '*.cpp' ':!src/python' |
+  xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build --extra-arg=-UFMT_HEADER_ONLY "$0"'
 
 # pip builds the Python module, so build/ has no commands for it.
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
