@@ -21,7 +21,9 @@ files '*.cpp' '*.hpp' '*.cuh' | xargs -0 clang-format-14 --dry-run --Werror
 echo "ruff and mypy"
 "$python" -m ruff check .
 "$python" -m ruff format --check .
-files '*.py' '*.pyi' ':!tests' | xargs -0 "$python" -m mypy
+# mypy keeps one core busy for minutes, so clang-tidy runs beside it.
+files '*.py' '*.pyi' ':!tests' | xargs -0 "$python" -m mypy &
+mypy=$!
 
 echo "clang-tidy"
 tidy() { clang-tidy-14 --quiet --config-file=.clang-tidy "$@" 2> >(grep -v 'warnings generated' >&2); }
@@ -41,4 +43,5 @@ build/rowjit source rms_norm_backward --cols 4000000 --dtype bf16 -o build/lint_
 # All kernels of a program take the same parameters, whether they need them or not.
 tidy --checks=-misc-unused-parameters build/lint_held.cpp build/lint_streamed.cpp \
   -- -std=c++20 -Itests/emulator -Itemplates
+wait "$mypy"
 echo "lint passed"
