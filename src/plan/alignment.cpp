@@ -39,14 +39,6 @@ int full_vector_width(const OperationInfo& operation, Signature signature) {
   return elements_in_vector(widest);
 }
 
-int full_vector_width(const Binding& binding) {
-  std::uint8_t widest = 1;
-  for (const BoundOperand& bound : binding.operands()) {
-    if (bound.operand->extent == Extent::matrix) widest = std::max(widest, bound.element_bytes);
-  }
-  return elements_in_vector(widest);
-}
-
 Alignment alignment_of(const Binding& binding, int width) {
   const auto operands = binding.operands();
   // Their low bits are set where a row is off a boundary, and where a matrix disagrees with x.

@@ -13,7 +13,6 @@ namespace rowjit::detail {
 // shorter accesses, but no access of a warp has gaps.
 int full_vector_width(const Program& program);
 int full_vector_width(const OperationInfo& operation, Signature signature);
-int full_vector_width(const Binding& binding);
 
 // The strictest class that the tensors meet for vectors of `width` elements, a power of two.
 Alignment alignment_of(const Binding& binding, int width);

@@ -16,8 +16,7 @@ constexpr std::array<Target, 1> targets{{
      .registers_per_sm = 65536,
      .threads_per_sm = 2048,
      .blocks_per_sm = 32,
-     .shared_bytes_per_sm = 208 << 10,
-     .typical_sms = 132},
+     .shared_bytes_per_sm = 208 << 10},
 }};
 
 // An SM's registers are split among four schedulers, and handed out eight to a thread at a time.

@@ -18,7 +18,6 @@ struct Target {
   int threads_per_sm;
   int blocks_per_sm;
   int shared_bytes_per_sm;  // less what the system and the exchanges take
-  int typical_sms;
 
   // How many blocks fit on an SM if each thread takes `registers`.
   int resident_blocks(int threads_per_block, int registers) const;

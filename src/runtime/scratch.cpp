@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit::detail {
@@ -22,7 +23,7 @@ constexpr std::int64_t least_seats = 8;
 constexpr std::uint32_t terms_per_batch = 8;
 constexpr std::uint32_t most_lanes = 32;
 
-std::size_t round_up(std::int64_t bytes) { return (bytes + boundary - 1) / boundary * boundary; }
+std::size_t round_up(std::int64_t bytes) { return divide_up(bytes, boundary) * boundary; }
 
 }  // namespace
 
@@ -50,10 +51,10 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
   auto* data = static_cast<std::byte*>(scratch.data);
   const std::int64_t seats =
       std::min(most_seats_, std::max(resident_seats, heads_)) / heads_ * heads_;
-  const auto partials = static_cast<std::uint32_t>(
-      heads_ > 1 ? seats / heads_ : (seats + merged_seats - 1) / merged_seats);
+  const auto partials =
+      static_cast<std::uint32_t>(heads_ > 1 ? seats / heads_ : divide_up(seats, merged_seats));
   const std::uint32_t lanes =
-      std::min(std::bit_ceil((partials + terms_per_batch - 1) / terms_per_batch), most_lanes);
+      std::min(std::bit_ceil<std::uint32_t>(divide_up(partials, terms_per_batch)), most_lanes);
   return {data,
           data + terms_offset_,
           data + partials_offset_,

@@ -59,7 +59,7 @@ Spec Spec::of(const Operation& operation, const Binding& binding) {
 
 CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
   return {&operation, binding.signature(), binding.cols(),
-          alignment_of(binding, full_vector_width(binding)),
+          alignment_of(binding, full_vector_width(operation, binding.signature())),
           regime_of(binding.rows(), binding.cols())};
 }
 

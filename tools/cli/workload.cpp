@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "support/arithmetic.hpp"
 #include "support/elements.hpp"
 
 namespace rowjit::tools {
@@ -49,7 +50,7 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
     : gpu_(gpu), choice_(choice) {
   Request& request = choice_.request;
   const auto row_bytes = request.cols * static_cast<std::int64_t>(size_of(request.dtype));
-  request.rows = request.rows.value_or((gibibyte + row_bytes - 1) / row_bytes);
+  request.rows = request.rows.value_or(detail::divide_up(gibibyte, row_bytes));
   if (use == Use::timing && *request.rows < large_bytes / row_bytes) {
     const std::int64_t calls = large_bytes / (*request.rows * row_bytes);
     batches_ = 1 + static_cast<int>(std::clamp<std::int64_t>(calls, 4, most_calls));

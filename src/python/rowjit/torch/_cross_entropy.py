@@ -6,7 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowjit.torch._launch import MAX_AXES, Launch, dense_rows, empty_matrix, optional_dense_rows
+from rowjit.torch._launch import (
+    MAX_AXES,
+    Launch,
+    dense_rows,
+    empty_matrix,
+    empty_per_row,
+    optional_dense_rows,
+)
 from rowjit.torch._loss_options import LOSS_PARAMETERS, LossOptions, loss_options
 from rowjit.torch._operator import (
     Call,
@@ -31,10 +38,10 @@ def loss_outputs(
 ) -> Tensor:
     """Adds them to `operands`, and returns the one that the caller gets."""
     if reduction == "none":
-        result = operands["loss"] = x.new_empty(x.shape[:-1], dtype=dtype)
+        result = operands["loss"] = empty_per_row(x, dtype)
     else:
         result = operands["total"] = x.new_empty((), dtype=dtype)
-        operands["loss"] = x.new_empty(x.shape[:-1], dtype=torch.float32)
+        operands["loss"] = empty_per_row(x, torch.float32)
         operands["average"] = reduction == "mean"
     return result
 
