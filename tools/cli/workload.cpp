@@ -12,7 +12,7 @@ namespace {
 // Inputs repeat after this many elements. It is prime, so rows still differ from each other.
 constexpr std::int64_t period = 100'003;
 
-constexpr std::int64_t elements_to_verify = 1 << 17;
+constexpr std::int64_t elements_to_verify = 1 << 18;
 
 constexpr std::int64_t gibibyte = 1 << 30;
 
@@ -94,7 +94,7 @@ std::span<std::byte> Workload::part_of(const Tensor& tensor, int call) const {
 
 KernelChoice Workload::sample_of(KernelChoice choice) {
   Request& request = choice.request;
-  const auto fair = std::clamp<std::int64_t>(elements_to_verify / request.cols, 2, 256);
+  const auto fair = std::clamp<std::int64_t>(elements_to_verify / request.cols, 3, 256);
   request.rows = std::min(request.rows.value_or(fair), fair);
   return choice;
 }
