@@ -21,7 +21,6 @@ function(rowjit_header_library name header repository tag)
 endfunction()
 
 rowjit_header_library(fmt fmt/format.h fmtlib/fmt 9.1.0)
-target_compile_definitions(rowjit_fmt INTERFACE FMT_HEADER_ONLY)
 rowjit_header_library(json nlohmann/json.hpp nlohmann/json v3.11.3)
 if(ROWJIT_BUILD_CLI OR ROWJIT_BUILD_TESTS)
   rowjit_header_library(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.4.2)

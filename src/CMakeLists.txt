@@ -62,6 +62,7 @@ add_library(rowjit
   support/driver_library.cpp
   support/elements.cpp
   support/files.cpp
+  support/format.cpp
   support/json_text.cpp
   support/text.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp)

@@ -18,14 +18,14 @@ std::string type_of(const Operand& operand) {
   const DType dtype = operand.dtype.value();
   if (operand.is_number()) return dtype == DType::f32 ? "float" : std::string(name_of(dtype));
   constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix"};
-  return fmt::format("{}<{}{}>", shapes.at(static_cast<std::size_t>(operand.extent)),
-                     operand.role == Role::input ? "const " : "", name_of(dtype));
+  return formatted("{}<{}{}>", shapes.at(static_cast<std::size_t>(operand.extent)),
+                   operand.role == Role::input ? "const " : "", name_of(dtype));
 }
 
 std::string literal(float value) {
   if (std::isnan(value)) return "not_a_number()";
   if (std::isinf(value)) return value > 0 ? "infinity()" : "-infinity()";
-  const std::string digits = fmt::format("{}", value);
+  const std::string digits = formatted("{}", value);
   return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
 }
 
@@ -34,7 +34,7 @@ std::string literal(float value) {
 std::string Identifiers::claim(const std::string& wanted) {
   std::string name = wanted;
   for (int n = 2; std::ranges::count(reserved, name) != 0 || !taken_.insert(name).second; ++n) {
-    name = fmt::format("{}_{}", wanted, n);
+    name = formatted("{}_{}", wanted, n);
   }
   return name;
 }
@@ -66,7 +66,7 @@ std::string Expressions::signature(const std::string& entry) const {
     parameters.push_back(type_of(program_.operands[i]) + " " + parameters_[i]);
   }
   if (program_.sum_counts().any()) parameters.emplace_back("Sums sums");
-  return fmt::format("{}({})", entry, join(parameters, ",\n" + std::string(entry.size() + 1, ' ')));
+  return formatted("{}({})", entry, join(parameters, ",\n" + std::string(entry.size() + 1, ' ')));
 }
 
 std::string Expressions::declare_reduction(NodeId id) {
@@ -77,7 +77,7 @@ std::string Expressions::declare_reduction(NodeId id) {
   }
   std::string name = variable_name(id);
   out_.add("{} {}{};", info_of(std::get<action::Reduce>(node.action).reduction).type, name,
-           parameters.empty() ? "" : fmt::format("{{{}}}", join(parameters, ", ")));
+           parameters.empty() ? "" : formatted("{{{}}}", join(parameters, ", ")));
   texts_[id] = {name};
   return name;
 }
@@ -131,7 +131,7 @@ Expressions::Text Expressions::spell(NodeId id) {
       Overloaded{
           [&](action::Input input) {
             const std::string& name = parameters_[input.operand];
-            return Text{node.extent == Extent::scalar ? name : fmt::format("row.load({})", name)};
+            return Text{node.extent == Extent::scalar ? name : formatted("row.load({})", name)};
           },
           [&](action::Constant constant) { return Text{literal(constant.value)}; },
           [&](action::ColumnCount count) {
@@ -143,19 +143,19 @@ Expressions::Text Expressions::spell(NodeId id) {
             const std::vector<NodeId> sums = program_.sums_of(sum.kind);
             const auto index = std::ranges::find(sums, id) - sums.begin();
             return Text{sum.kind == action::SumKind::early
-                            ? fmt::format("sums.early[{}]", index)
-                            : fmt::format("sum_terms<Plan>(sums, {})", index)};
+                            ? formatted("sums.early[{}]", index)
+                            : formatted("sum_terms<Plan>(sums, {})", index)};
           },
           [&](action::Apply call) { return spell_call(call.function, node.arguments); },
           [&](action::Round round) {
-            return Text{fmt::format("round_to<{}>({})", name_of(round.dtype),
-                                    text_of(node.arguments[0]).code)};
+            return Text{formatted("round_to<{}>({})", name_of(round.dtype),
+                                  text_of(node.arguments[0]).code)};
           },
           [&](action::Component component) {
             const NodeId state = node.arguments[0];
             const auto reduction = std::get<action::Reduce>(program_.nodes[state].action).reduction;
-            return Text{fmt::format("{}.state.{}", texts_.at(state).code,
-                                    info_of(reduction).components.at(component.index))};
+            return Text{formatted("{}.state.{}", texts_.at(state).code,
+                                  info_of(reduction).components.at(component.index))};
           },
           // Picks and reductions are statements, and are declared before anything refers to them.
           [&](auto) { return texts_.at(id); },
@@ -171,10 +171,10 @@ Expressions::Text Expressions::spell_call(Function function, const std::vector<N
     // Floating-point operators do not associate, so a right operand keeps its parentheses.
     const int needed = info.precedence + (parts.empty() ? 0 : 1);
     const bool is_loose = info.precedence != 0 && text.precedence != 0 && text.precedence < needed;
-    parts.push_back(is_loose ? fmt::format("({})", text.code) : text.code);
+    parts.push_back(is_loose ? formatted("({})", text.code) : text.code);
   }
-  if (info.precedence == 0) return {fmt::format("{}({})", info.spelling, join(parts, ", "))};
-  return {join(parts, fmt::format(" {} ", info.spelling)), info.precedence};
+  if (info.precedence == 0) return {formatted("{}({})", info.spelling, join(parts, ", "))};
+  return {join(parts, formatted(" {} ", info.spelling)), info.precedence};
 }
 
 Expressions::Text Expressions::declare(NodeId id, const Text& text) {
@@ -189,7 +189,7 @@ Expressions::Text Expressions::declare_pick(NodeId id) {
   prepare_pass({value});
   ColumnReads reads;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    reads[i] = fmt::format("at.load({})", parameters_[i]);
+    reads[i] = formatted("at.load({})", parameters_[i]);
   }
   const std::string name = variable_name(id);
   out_.open("const auto {} = row.pick({}, [&](auto at) {{", name, column);
@@ -201,7 +201,7 @@ Expressions::Text Expressions::declare_pick(NodeId id) {
 std::string Expressions::variable_name(NodeId id) {
   if (!variables_[id].empty()) return variables_[id];
   const Node& node = program_.nodes[id];
-  std::string wanted = node.name.empty() ? fmt::format("v{}", id) : node.name;
+  std::string wanted = node.name.empty() ? formatted("v{}", id) : node.name;
   if (const auto* input = std::get_if<action::Input>(&node.action)) {
     wanted = program_.operands[input->operand].name + (varies_by_column(node.extent) ? "_at" : "");
   }

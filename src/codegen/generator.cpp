@@ -13,31 +13,31 @@ std::string describe(const Program& program, std::int64_t cols) {
   std::vector<std::string> parts;
   for (const Operand& operand : program.operands) {
     if (!operand.is_number()) {
-      parts.push_back(fmt::format("{} {}", operand.name, name_of(operand.dtype.value())));
+      parts.push_back(formatted("{} {}", operand.name, name_of(operand.dtype.value())));
     } else if (operand.presence != Presence::required) {
       parts.push_back(operand.name);
     }
   }
-  return fmt::format("{} of {}: {}", program.name, counted(cols, "column"), join(parts, ", "));
+  return formatted("{} of {}: {}", program.name, counted(cols, "column"), join(parts, ", "));
 }
 
 std::string describe_sharing(const KernelPlan& plan) {
   const std::string threads = counted(plan.threads_per_row, "thread");
   if (plan.cluster > 1) {
-    return fmt::format("A cluster of {} blocks, of {} each, shares a row.", plan.cluster, threads);
+    return formatted("A cluster of {} blocks, of {} each, shares a row.", plan.cluster, threads);
   }
-  if (plan.rows_per_block == 1) return fmt::format("A block of {} takes a row.", threads);
-  return fmt::format("A block takes {} rows, with {} for each.", plan.rows_per_block, threads);
+  if (plan.rows_per_block == 1) return formatted("A block of {} takes a row.", threads);
+  return formatted("A block takes {} rows, with {} for each.", plan.rows_per_block, threads);
 }
 
 std::string describe_storage(const KernelPlan& plan) {
-  const std::string share = fmt::format("{} of {}", counted(plan.vectors_per_thread, "vector"),
-                                        counted(plan.vector_width, "element"));
+  const std::string share = formatted("{} of {}", counted(plan.vectors_per_thread, "vector"),
+                                      counted(plan.vector_width, "element"));
   if (plan.storage == Storage::registers) {
-    return fmt::format("Each thread holds {} in registers, so the row is read once.", share);
+    return formatted("Each thread holds {} in registers, so the row is read once.", share);
   }
-  return fmt::format("The row streams past in {}; of each, a thread loads {}.",
-                     counted(plan.tiles, "tile"), share);
+  return formatted("The row streams past in {}; of each, a thread loads {}.",
+                   counted(plan.tiles, "tile"), share);
 }
 
 void write_preamble(const Program& program, std::int64_t cols, const KernelPlan& plan,

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <string>
 #include <utility>
+
+#include "support/format.hpp"
 
 namespace rowjit::detail {
 
@@ -13,7 +13,7 @@ class Lines {
   template <class... Args>
   void add(fmt::format_string<Args...> format, Args&&... args) {
     text_.append(2 * depth_, ' ');
-    text_ += fmt::format(format, std::forward<Args>(args)...);
+    text_ += formatted(format, std::forward<Args>(args)...);
     text_ += '\n';
   }
 

@@ -16,7 +16,7 @@ class RowKernel {
 
   void write(const std::string& entry) {
     const std::string cluster =
-        plan_.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", plan_.cluster) : "";
+        plan_.cluster > 1 ? formatted(" __cluster_dims__({}, 1, 1)", plan_.cluster) : "";
     out_.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan_),
              plan_.blocks_per_sm, cluster);
     out_.open("{} {{", expressions_.signature(entry));
@@ -192,7 +192,7 @@ class RowKernel {
     if (!is_held()) out_.open("row.stream([&](auto tile) {{");
     ColumnReads reads = is_held() ? held_ : load_tiles(roots, Extent::matrix);
     for (const std::size_t operand : program_.inputs_of(roots, Extent::per_column)) {
-      reads.emplace(operand, fmt::format("at.load({})", expressions_.parameter(operand)));
+      reads.emplace(operand, formatted("at.load({})", expressions_.parameter(operand)));
     }
     out_.open("tile.for_each([&](auto at) {{");
     const std::vector<std::string> values = expressions_.pass(roots, reads);

@@ -31,7 +31,7 @@ CacheKey CacheKey::of(const CompileJob& job, std::string compiler) {
 }
 
 std::string CacheKey::file_name() const {
-  return fmt::format("{}{}{}{}", digest, compiler_mark, compiler, extension);
+  return formatted("{}{}{}{}", digest, compiler_mark, compiler, extension);
 }
 
 std::optional<CacheKey> CacheKey::in_file_name(std::string_view name) {
@@ -57,7 +57,7 @@ std::string encode_entry(const CacheKey& key, const Entry& entry) {
       {"spill_bytes", resources.spill_bytes},
   };
   const std::string body = facts.dump() + '\n' + entry.binary.cubin;
-  return fmt::format("{}\n{}\n", first_line, digest(body)) + body;
+  return formatted("{}\n{}\n", first_line, digest(body)) + body;
 }
 
 Entry decode_entry(const CacheKey& key, std::string_view bytes) {

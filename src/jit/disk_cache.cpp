@@ -43,7 +43,7 @@ DiskCache::Result DiskCache::get(const CacheKey& key, const std::function<Entry(
   Lookup found = look_up(file, key);
   if (found.entry) return {std::move(*found.entry), true};
   if (!found.problem.empty()) {
-    warn_(fmt::format("compiling {} again: {}", file.string(), found.problem));
+    warn_(formatted("compiling {} again: {}", file.string(), found.problem));
   }
 
   Entry entry = build();
@@ -52,7 +52,7 @@ DiskCache::Result DiskCache::get(const CacheKey& key, const std::function<Entry(
     PendingFile(file, encode_entry(key, entry)).commit();
   } catch (const Error& error) {
     if (!has_warned_of_writing_.exchange(true)) {
-      warn_(fmt::format("new kernels stay in memory only: {}", error.what()));
+      warn_(formatted("new kernels stay in memory only: {}", error.what()));
     }
   }
   return {std::move(entry), false};

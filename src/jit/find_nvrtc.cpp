@@ -54,7 +54,7 @@ SharedLibrary open_nvrtc() {
 }
 
 void open_nvrtc_builtins(const fs::path& nvrtc, int major, int minor) {
-  const std::string name = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  const std::string name = formatted("libnvrtc-builtins.so.{}.{}", major, minor);
   std::error_code missing;
   const fs::path beside = fs::weakly_canonical(nvrtc, missing).parent_path() / name;
   try {

@@ -15,7 +15,7 @@ std::string digest(std::string_view bytes) {
     fail(ErrorKind::unavailable, "OpenSSL cannot compute SHA-256; check its configuration");
   }
   std::string text;
-  for (const unsigned char byte : hash) text += fmt::format("{:02x}", byte);
+  for (const unsigned char byte : hash) text += formatted("{:02x}", byte);
   return text;
 }
 

@@ -24,7 +24,7 @@ std::optional<int> reported(std::string_view log, std::string_view label) {
 }
 
 Resources resources_in(std::string_view log, const std::string& entry) {
-  const std::size_t start = log.find(fmt::format("entry function '{}'", entry));
+  const std::size_t start = log.find(formatted("entry function '{}'", entry));
   if (start != std::string_view::npos) {
     log = log.substr(start, log.find("entry function", start + 1) - start);
   }
@@ -157,7 +157,7 @@ std::string Nvrtc::exact_version() const {
   const std::string log = Compilation(*functions_, probe).log();
   const auto build = reported(log, " is the build");
   if (!build) fail(ErrorKind::compilation, "NVRTC did not report its build number:\n{}", log);
-  return fmt::format("{}.{}.{}", major_, minor_, *build);
+  return formatted("{}.{}.{}", major_, minor_, *build);
 }
 
 }  // namespace rowjit::detail

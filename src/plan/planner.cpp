@@ -65,7 +65,7 @@ class Planner {
  private:
   template <class... Args>
   void because(fmt::format_string<Args...> format, Args&&... args) {
-    plan_.reasons.push_back(fmt::format(format, std::forward<Args>(args)...));
+    plan_.reasons.push_back(formatted(format, std::forward<Args>(args)...));
   }
 
   void choose_vectors() {
@@ -227,7 +227,7 @@ class Planner {
     because("With {} rows, {} of {} to a row gives each thread {}{}.",
             problem_.regime == Regime::few_rows ? "few" : "many", counted(plan_.cluster, "block"),
             counted(plan_.threads_per_row, "thread"), counted(share, "vector"),
-            plan_.tiles > 1 ? fmt::format(", {} at a time", plan_.vectors_per_thread) : "");
+            plan_.tiles > 1 ? formatted(", {} at a time", plan_.vectors_per_thread) : "");
   }
 
   // A block that sums columns has its SM to itself. With 16-bit rows its turns are long, and it

@@ -1,10 +1,9 @@
 #include "plan/staging.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "plan/vector_cost.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -51,8 +50,8 @@ class Stager {
     if (tile_bytes == 0) return;
     plan_.stashed_tiles = static_cast<int>(std::min<std::int64_t>(plan_.tiles, room / tile_bytes));
     if (plan_.stashed_tiles == 0) return;
-    plan_.reasons.push_back(fmt::format("Shared memory keeps {} of {} from being read again.",
-                                        plan_.stashed_tiles, counted(plan_.tiles, "tile")));
+    plan_.reasons.push_back(formatted("Shared memory keeps {} of {} from being read again.",
+                                      plan_.stashed_tiles, counted(plan_.tiles, "tile")));
   }
 
   void choose_prefetch(std::int64_t bytes) {
@@ -62,8 +61,8 @@ class Stager {
     plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
     // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
     plan_.prefetches_first = program_.skip || plan_.margin > 0;
-    plan_.reasons.push_back(fmt::format("L2 fetches {} ahead, so that loads wait less.",
-                                        counted(plan_.prefetch_distance, "row")));
+    plan_.reasons.push_back(formatted("L2 fetches {} ahead, so that loads wait less.",
+                                      counted(plan_.prefetch_distance, "row")));
   }
 
   // Warps that take row after row by themselves drift apart, which costs memory up to 5% of its

@@ -54,7 +54,7 @@ class Binder {
  private:
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
-    reject("{}: {}", operation_.name, fmt::format(format, std::forward<Args>(args)...));
+    reject("{}: {}", operation_.name, formatted(format, std::forward<Args>(args)...));
   }
 
   void bind_operand(const Operand& operand, std::size_t index) {

@@ -21,8 +21,8 @@ BoundOperand bind_number(const OperationInfo& operation, const Operand& operand,
     if (!holds) reject("{}: {} must be {}, not {}", operation.name, operand.name, what, number);
   };
   if (operand.is_switch()) require(number == 0 || number == 1, "0 or 1");
-  if (number < operand.least) require(false, fmt::format("at least {}", operand.least));
-  if (number > operand.most) require(false, fmt::format("at most {}", operand.most));
+  if (number < operand.least) require(false, formatted("at least {}", operand.least));
+  if (number > operand.most) require(false, formatted("at most {}", operand.most));
 
   BoundOperand bound{&operand, operand.dtype.value(), 0, 0, 0, nullptr, 0};
   if (!is_integer(bound.dtype)) {

@@ -189,13 +189,13 @@ const CompiledKernel& CompiledKernel::prepare(const Driver& driver, CUdevice dev
   if (resident_clusters_[device] > 0) return *this;
 
   const int cluster = blueprint_.plan.cluster;
-  const std::string trouble = fmt::format("{}: GPU {} cannot schedule a cluster of {}",
-                                          blueprint_.source.description, device, cluster);
+  const std::string trouble = formatted("{}: GPU {} cannot schedule a cluster of {}",
+                                        blueprint_.source.description, device, cluster);
   if (spec.problem.choices.cluster) fail(ErrorKind::unavailable, "{}, which is pinned", trouble);
   if (cluster == 1) fail(ErrorKind::unavailable, "{}", trouble);
   spec.problem.max_cluster = cluster / 2;
   if (!smaller_) smaller_ = std::make_unique<const CompiledKernel>(spec, compiler_);
-  compiler_->warn(fmt::format("{}; trying {}", trouble, smaller_->blueprint_.plan.cluster));
+  compiler_->warn(formatted("{}; trying {}", trouble, smaller_->blueprint_.plan.cluster));
   return smaller_->runnable_on(driver, device);
 }
 
@@ -214,7 +214,7 @@ const CompiledKernel* CompiledKernel::tuned_for(const Driver& driver, CUdevice d
     return &tuned_.back()->runnable_on(driver, device);
   } catch (const Error& error) {
     compiler_->warn(
-        fmt::format("using the default plan, not {}: {}", file.path().string(), error.what()));
+        formatted("using the default plan, not {}: {}", file.path().string(), error.what()));
     return nullptr;
   }
 }

@@ -9,7 +9,7 @@ namespace rowjit::detail {
 namespace {
 
 void warn_on_standard_error(std::string_view message) {
-  std::fputs(fmt::format("rowjit: warning: {}\n", message).c_str(), stderr);
+  std::fputs(formatted("rowjit: warning: {}\n", message).c_str(), stderr);
 }
 
 }  // namespace

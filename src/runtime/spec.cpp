@@ -84,7 +84,7 @@ Blueprint::Blueprint(const Spec& spec)
 CompileJob Blueprint::compile_job() const {
   return {source.text,
           device_library(),
-          {fmt::format("--gpu-architecture={}", spec.problem.target->name), "--std=c++20",
+          {formatted("--gpu-architecture={}", spec.problem.target->name), "--std=c++20",
            "--device-as-default-execution-space", "--minimal", "--ptxas-options=--verbose"},
           source.entry};
 }

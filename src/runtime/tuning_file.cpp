@@ -70,8 +70,8 @@ TuningFile::TuningFile(const fs::path& cache_dir, std::string_view gpu, const Sp
     : subject_(subject_of(gpu, spec)) {
   const std::string key = subject_.dump(-1, ' ', true, Json::error_handler_t::replace);
   path_ = cache_dir / "tuned" / folder_name(gpu) /
-          fmt::format("{}-{}-{}.json", spec.operation->name, spec.problem.cols,
-                      digest(key).substr(0, hash_digits));
+          formatted("{}-{}-{}.json", spec.operation->name, spec.problem.cols,
+                    digest(key).substr(0, hash_digits));
 }
 
 std::optional<PlanChoices> TuningFile::read() const {

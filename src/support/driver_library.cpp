@@ -44,12 +44,12 @@ std::string DriverLibrary::describe(CUresult result) const {
   const char* text = nullptr;
   library_.symbol<PFN_cuGetErrorName_v6000>("cuGetErrorName")(result, &name);
   library_.symbol<PFN_cuGetErrorString_v6000>("cuGetErrorString")(result, &text);
-  if (name == nullptr || text == nullptr) return fmt::format("error {}", static_cast<int>(result));
-  return fmt::format("{} ({})", text, name);
+  if (name == nullptr || text == nullptr) return formatted("error {}", static_cast<int>(result));
+  return formatted("{} ({})", text, name);
 }
 
 std::string cuda_version_text(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+  return formatted("{}.{}", version / 1000, version % 1000 / 10);
 }
 
 }  // namespace rowjit::detail

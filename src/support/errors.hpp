@@ -1,16 +1,15 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "rowjit/error.hpp"
+#include "support/format.hpp"
 
 namespace rowjit::detail {
 
 template <class... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
+  throw Error(kind, formatted(format, std::forward<Args>(args)...));
 }
 
 // For a caller's mistake.

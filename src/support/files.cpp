@@ -83,7 +83,7 @@ PendingFile::PendingFile(fs::path destination, std::string_view content)
     : destination_(std::move(destination)) {
   // Process numbers repeat among the hosts and containers that share a folder.
   std::random_device random;
-  temporary_ = destination_.string() + fmt::format(".{:08x}{:08x}{}", random(), random(), suffix);
+  temporary_ = destination_.string() + formatted(".{:08x}{:08x}{}", random(), random(), suffix);
   if (const int error = write_directly(temporary_, "wbxe", content); error != 0) {
     std::remove(temporary_.c_str());
     fail_on("write", destination_, error);

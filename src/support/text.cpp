@@ -1,9 +1,9 @@
 #include "support/text.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cctype>
+
+#include "support/format.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -47,20 +47,20 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return formatted("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string shape_text(std::span<const std::int64_t> shape) {
   std::vector<std::string> sizes;
   for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
-  return fmt::format("({})", join(sizes, ", "));
+  return formatted("({})", join(sizes, ", "));
 }
 
 std::string quote(std::string_view text) {
   std::string result = "'";
   for (const char c : text.substr(0, longest_quote)) {
     const auto byte = static_cast<unsigned char>(c);
-    result += std::iscntrl(byte) != 0 ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+    result += std::iscntrl(byte) != 0 ? formatted("\\x{:02x}", byte) : std::string(1, c);
   }
   return result + (text.size() > longest_quote ? "...'" : "'");
 }
@@ -77,9 +77,9 @@ std::string unknown_name(std::string_view what, std::string_view name,
       nearest_distance = distance;
     }
   }
-  const std::string help = nearest != nullptr ? fmt::format("did you mean '{}'?", *nearest)
+  const std::string help = nearest != nullptr ? formatted("did you mean '{}'?", *nearest)
                                               : "choose from " + join(known, ", ");
-  return fmt::format("unknown {} {}; {}", what, quote(name), help);
+  return formatted("unknown {} {}; {}", what, quote(name), help);
 }
 
 }  // namespace rowjit::detail

@@ -52,8 +52,8 @@ Entry build(const detail::KernelSource& source) {
   for (const auto step :
        {detail::Step::before_rows, detail::Step::rows, detail::Step::after_rows}) {
     if (entry_of(source, step).empty()) continue;
-    text += fmt::format("\n  if (step == {}) call_kernel(rowjit::device::{}, values);",
-                        static_cast<int>(step), entry_of(source, step));
+    text += formatted("\n  if (step == {}) call_kernel(rowjit::device::{}, values);",
+                      static_cast<int>(step), entry_of(source, step));
   }
   detail::write_file(stem + ".cpp", text + "\n}\n");
   const std::string root = ROWJIT_SOURCE_DIR;

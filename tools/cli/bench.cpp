@@ -7,6 +7,7 @@
 #include "cli/bench_suites.hpp"
 #include "cli/commands.hpp"
 #include "cli/kernel_json.hpp"
+#include "cli/print.hpp"
 #include "cli/report_file.hpp"
 #include "cli/workload.hpp"
 
@@ -21,9 +22,9 @@ class Bench {
  public:
   Bench() {
     compiler_ = compiler_info().version;
-    fmt::print("{}, driver for CUDA {}, NVRTC {}\n", gpu_.name(), driver_version(), compiler_);
-    fmt::print("{:22} {:5} {:>8} {:>8} {:>7} {:>9} {:>6} {:>6} {:>6}  {}\n", "op", "dtype", "rows",
-               "cols", "cluster", "us", "GB/s", "copy", "read", "share of ceiling");
+    print("{}, driver for CUDA {}, NVRTC {}\n", gpu_.name(), driver_version(), compiler_);
+    print("{:22} {:5} {:>8} {:>8} {:>7} {:>9} {:>6} {:>6} {:>6}  {}\n", "op", "dtype", "rows",
+          "cols", "cluster", "us", "GB/s", "copy", "read", "share of ceiling");
   }
 
   void measure(const BenchCase& bench_case) {
@@ -62,7 +63,7 @@ class Bench {
                        {"share", speed / (workload.writes_matrix() ? copy_speed : read_speed)},
                        {"fits_l2", moved <= gpu_.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)}});
     if (bench_case.goal) result["goal"] = *bench_case.goal;
-    print(result);
+    print_line(result);
     results_.push_back(std::move(result));
   }
 
@@ -76,7 +77,7 @@ class Bench {
 
   void summarize() const {
     const auto spills = [](const Json& result) { return result["spill_bytes"] > 0; };
-    fmt::print(
+    print(
         "\n{} checked and timed; {} short of a goal; {} with spills. A cold request took a "
         "median of {:.0f} ms.\n",
         results_.size(), std::ranges::count_if(results_, is_short),
@@ -93,9 +94,9 @@ class Bench {
     }
     if (logarithms.size() < 2) return;
     const double sum = std::accumulate(logarithms.begin(), logarithms.end(), 0.0);
-    fmt::print("Of {}: geometric mean {:.3f}, lowest {:.3f}.\n", ceiling,
-               std::exp(sum / static_cast<double>(logarithms.size())),
-               std::exp(std::ranges::min(logarithms)));
+    print("Of {}: geometric mean {:.3f}, lowest {:.3f}.\n", ceiling,
+          std::exp(sum / static_cast<double>(logarithms.size())),
+          std::exp(std::ranges::min(logarithms)));
   }
 
   double median_cold_request() const {
@@ -109,15 +110,14 @@ class Bench {
 
   static bool is_short(const Json& result) { return result["share"] < result.value("goal", 0.0); }
 
-  static void print(const Json& result) {
+  static void print_line(const Json& result) {
     const auto text = [&](const char* key) { return result[key].get<std::string>(); };
     const auto number = [&](const char* key) { return result[key].get<double>(); };
-    fmt::print(
-        "{:22} {:5} {:8.0f} {:8.0f} {:7.0f} {:9.2f} {:6.0f} {:6.0f} {:6.0f}  {:.3f} of {}{}\n",
-        text("op"), text("dtype"), number("rows"), number("cols"), number("cluster"),
-        number("microseconds"), number("gb_per_s"), number("copy_gb_per_s"),
-        number("read_gb_per_s"), number("share"), text("ceiling"),
-        is_short(result) ? fmt::format(", short of {}", number("goal")) : "");
+    print("{:22} {:5} {:8.0f} {:8.0f} {:7.0f} {:9.2f} {:6.0f} {:6.0f} {:6.0f}  {:.3f} of {}{}\n",
+          text("op"), text("dtype"), number("rows"), number("cols"), number("cluster"),
+          number("microseconds"), number("gb_per_s"), number("copy_gb_per_s"),
+          number("read_gb_per_s"), number("share"), text("ceiling"),
+          is_short(result) ? formatted(", short of {}", number("goal")) : "");
     std::fflush(stdout);
   }
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
+#include "cli/print.hpp"
 #include "gpu/stopwatch.hpp"
 #include "rowjit/calls.hpp"
 #include "runtime/sequence.hpp"
@@ -127,7 +128,7 @@ class HostBench {
   HostBench() {
     const std::string driver = detail::cuda_version_text(Gpu::version());
     const std::string compiler = compiler_info().version;
-    fmt::print("{}, driver for CUDA {}, NVRTC {}\n", gpu_.name(), driver, compiler);
+    print("{}, driver for CUDA {}, NVRTC {}\n", gpu_.name(), driver, compiler);
     report_ = {{"gpu", gpu_.name()}, {"driver", driver}, {"nvrtc", compiler}};
   }
 
@@ -137,8 +138,7 @@ class HostBench {
     const View y = tensor({rows, cols});
     const View weight = tensor({cols});
     Stream stream = gpu_.stream();
-    fmt::print("\n{:44} {:>8} {:>11}\n", fmt::format("bf16 ({}, {})", rows, cols), "us",
-               "above bare");
+    print("\n{:44} {:>8} {:>11}\n", formatted("bf16 ({}, {})", rows, cols), "us", "above bare");
 
     const ArgumentList norm{{"x", x}, {"y", y}, {"weight", weight}};
     const Kernel kernel = runtime.kernel(request_for("rms_norm", norm));
@@ -173,7 +173,7 @@ class HostBench {
                                         {"softmax", 50257, DType::bf16},
                                         {"log_softmax", 131072, DType::f32},
                                         {"cross_entropy", 128256, DType::bf16}};
-    fmt::print("\n{:44} {:>8} {:>11}\n", "request", "cold ms", "disk ms");
+    print("\n{:44} {:>8} {:>11}\n", "request", "cold ms", "disk ms");
     const TemporaryFolder cache;
     std::vector<double> all_cold;
     std::vector<double> all_disk;
@@ -182,8 +182,8 @@ class HostBench {
       std::vector<double> reads(disk_rounds);
       std::ranges::generate(reads, [&] { return request_milliseconds(cache, request, true); });
       const double disk = median(reads);
-      const auto name = fmt::format("{} {} {}", request.op, name_of(request.dtype), request.cols);
-      fmt::print("{:44} {:8.0f} {:11.2f}\n", name, cold, disk);
+      const auto name = formatted("{} {} {}", request.op, name_of(request.dtype), request.cols);
+      print("{:44} {:8.0f} {:11.2f}\n", name, cold, disk);
       report_["requests"].push_back({{"op", request.op},
                                      {"dtype", name_of(request.dtype)},
                                      {"cols", request.cols},
@@ -192,7 +192,7 @@ class HostBench {
       all_cold.push_back(cold);
       all_disk.push_back(disk);
     }
-    fmt::print("{:44} {:8.0f} {:11.2f}\n", "median", median(all_cold), median(all_disk));
+    print("{:44} {:8.0f} {:11.2f}\n", "median", median(all_cold), median(all_disk));
     report_["median_cold_request_ms"] = median(all_cold);
     report_["median_disk_request_ms"] = median(all_disk);
   }
@@ -228,8 +228,8 @@ class HostBench {
     for (const Contender& each : contenders) {
       std::vector<double> excess(call_rounds);
       std::ranges::transform(each.microseconds, floor, excess.begin(), std::minus());
-      fmt::print("{:10} {:33} {:8.3f} {:11.3f}\n", op, each.name, median(each.microseconds),
-                 median(excess));
+      print("{:10} {:33} {:8.3f} {:11.3f}\n", op, each.name, median(each.microseconds),
+            median(excess));
       report_["calls"].push_back({{"op", op},
                                   {"call", each.name},
                                   {"microseconds", median(each.microseconds)},

@@ -1,6 +1,7 @@
 #include "rowjit/cache.hpp"
 
 #include "cli/commands.hpp"
+#include "cli/print.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -17,9 +18,9 @@ int manage_cache(const std::string& action) {
   const std::filesystem::path dir = required_cache_dir();
   if (action == "prune" || action == "clear") {
     const Removed removed = action == "prune" ? prune_cache(dir) : clear_cache(dir);
-    fmt::print("removed {} ({} bytes) from {}\n",
-               detail::counted(static_cast<std::int64_t>(removed.files), "file"), removed.bytes,
-               dir.string());
+    print("removed {} ({} bytes) from {}\n",
+          detail::counted(static_cast<std::int64_t>(removed.files), "file"), removed.bytes,
+          dir.string());
     return 0;
   }
 
@@ -32,17 +33,16 @@ int manage_cache(const std::string& action) {
     bytes += entry.bytes;
     ++(entry.problem.empty() ? sound : entry.is_damaged ? damaged : unreadable);
     if (!entry.problem.empty()) {
-      fmt::print("{} is {}: {}\n", name, entry.is_damaged ? "damaged" : "unreadable",
-                 entry.problem);
+      print("{} is {}: {}\n", name, entry.is_damaged ? "damaged" : "unreadable", entry.problem);
     } else if (action == "list") {
-      fmt::print("{:.12}  {:7} bytes  NVRTC {}  {}\n", name, entry.bytes, entry.compiler,
-                 entry.description);
+      print("{:.12}  {:7} bytes  NVRTC {}  {}\n", name, entry.bytes, entry.compiler,
+            entry.description);
     }
   }
-  fmt::print("{} ({} bytes) in {}: {} sound, {} damaged, {} unreadable\n",
-             detail::counted(sound + damaged + unreadable, "kernel"), bytes, dir.string(), sound,
-             damaged, unreadable);
-  if (damaged > 0) fmt::print(stderr, "`rowjit cache prune` removes damaged entries\n");
+  print("{} ({} bytes) in {}: {} sound, {} damaged, {} unreadable\n",
+        detail::counted(sound + damaged + unreadable, "kernel"), bytes, dir.string(), sound,
+        damaged, unreadable);
+  if (damaged > 0) print(stderr, "`rowjit cache prune` removes damaged entries\n");
   return action == "verify" && damaged + unreadable > 0 ? 1 : 0;
 }
 

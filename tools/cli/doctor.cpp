@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "cli/commands.hpp"
+#include "cli/print.hpp"
 #include "gpu/gpu.hpp"
 #include "rowjit/cache.hpp"
 #include "support/files.hpp"
@@ -18,7 +19,7 @@ Kernel trial_kernel() {
 std::string examine_nvrtc() {
   const CompilerInfo info = compiler_info();
   trial_kernel();
-  return fmt::format("{} at {}, and it compiles", info.version, info.library.string());
+  return formatted("{} at {}, and it compiles", info.version, info.library.string());
 }
 
 std::string examine_cache() {
@@ -27,8 +28,7 @@ std::string examine_cache() {
   std::filesystem::create_directories(dir, shows_when_writing);
   const detail::PendingFile trial(dir / "doctor", "trial");
   const auto count = static_cast<std::int64_t>(list_cache(dir).size());
-  return fmt::format("{} is writable, and holds {}", dir.string(),
-                     detail::counted(count, "kernel"));
+  return formatted("{} is writable, and holds {}", dir.string(), detail::counted(count, "kernel"));
 }
 
 std::string examine_driver() {
@@ -47,16 +47,16 @@ std::string examine_gpu() {
   if (row_and_sum.back() != 10) {
     detail::fail(ErrorKind::driver, "{} summed 1 to 4 as {}", gpu.name(), row_and_sum.back());
   }
-  return fmt::format("{} with {} SMs, and it runs a cluster kernel", gpu.name(),
-                     gpu.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  return formatted("{} with {} SMs, and it runs a cluster kernel", gpu.name(),
+                   gpu.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 }
 
 bool report(std::string_view part, const std::function<std::string()>& examine) {
   try {
-    fmt::print("{:8}ok: {}\n", part, examine());
+    print("{:8}ok: {}\n", part, examine());
     return true;
   } catch (const Error& error) {
-    fmt::print("{:8}not ok: {}\n", part, error.what());
+    print("{:8}not ok: {}\n", part, error.what());
     return false;
   }
 }
@@ -64,14 +64,14 @@ bool report(std::string_view part, const std::function<std::string()>& examine) 
 }  // namespace
 
 int doctor() {
-  fmt::print("{:8}{}\n", "rowjit", version());
+  print("{:8}{}\n", "rowjit", version());
   const bool can_compile = report("nvrtc", examine_nvrtc);
   report("cache", examine_cache);
   const bool can_launch = report("driver", examine_driver) && report("gpu", examine_gpu);
-  fmt::print("\n{}\n", !can_compile ? "Kernels cannot be compiled here."
-                       : can_launch ? "Kernels can be compiled and launched here."
-                                    : "Kernels can be compiled here but not launched. `rowjit run "
-                                      "--device cpu` uses the interpreter.");
+  print("\n{}\n", !can_compile ? "Kernels cannot be compiled here."
+                  : can_launch ? "Kernels can be compiled and launched here."
+                               : "Kernels can be compiled here but not launched. `rowjit run "
+                                 "--device cpu` uses the interpreter.");
   return can_compile ? 0 : 1;
 }
 

@@ -39,10 +39,9 @@ Shape shape_for(Extent extent, const Shape& x) {
 
 std::string describe_failure(const OutputCheck& check) {
   const Mismatch& first = check.first_mismatch.value();
-  return fmt::format(
-      "{} of {} elements of {} are wrong; row {}, column {} is {:.9g} and not {:.9g}",
-      check.mismatches, check.elements, check.name, first.row, first.column, first.got,
-      first.expected);
+  return formatted("{} of {} elements of {} are wrong; row {}, column {} is {:.9g} and not {:.9g}",
+                   check.mismatches, check.elements, check.name, first.row, first.column, first.got,
+                   first.expected);
 }
 
 }  // namespace rowjit::tools

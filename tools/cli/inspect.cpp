@@ -5,6 +5,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/kernel_json.hpp"
+#include "cli/print.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
@@ -22,32 +23,31 @@ std::string_view shape_of(const Operand& operand) {
 }
 
 std::string defaults_of(const Operand& operand) {
-  if (operand.is_number()) return fmt::format(" (default {:g})", operand.default_value);
+  if (operand.is_number()) return formatted(" (default {:g})", operand.default_value);
   const std::string dtype =
-      operand.dtype ? fmt::format("{} by default", name_of(*operand.dtype)) : "";
-  if (operand.presence == Presence::required)
-    return dtype.empty() ? "" : fmt::format(" ({})", dtype);
+      operand.dtype ? formatted("{} by default", name_of(*operand.dtype)) : "";
+  if (operand.presence == Presence::required) return dtype.empty() ? "" : formatted(" ({})", dtype);
   const std::string usual = operand.presence == Presence::usually_absent ? "off"
                             : operand.needs.empty()                      ? "on"
-                                                    : fmt::format("on with {}", operand.needs);
-  return fmt::format(" (optional, {}{}{})", usual, dtype.empty() ? "" : "; ", dtype);
+                                                    : formatted("on with {}", operand.needs);
+  return formatted(" (optional, {}{}{})", usual, dtype.empty() ? "" : "; ", dtype);
 }
 
 void show(const OperationInfo& info) {
-  fmt::print("{}: {}\n", info.name, info.summary);
+  print("{}: {}\n", info.name, info.summary);
   for (const Operand& operand : info.operands) {
-    fmt::print("  {:3} {:19} {:12}  {}{}\n", operand.role == Role::input ? "in" : "out",
-               operand.name, shape_of(operand), operand.summary, defaults_of(operand));
+    print("  {:3} {:19} {:12}  {}{}\n", operand.role == Role::input ? "in" : "out", operand.name,
+          shape_of(operand), operand.summary, defaults_of(operand));
   }
-  fmt::print("\n");
+  print("\n");
 }
 
 Request request_of(const KernelOptions& kernel) {
   const KernelChoice choice = kernel.one();
   for (const auto& scalar : choice.scalars) {
     if (choice.request.options.contains(scalar.first)) continue;
-    fmt::print(stderr, "note: {} is passed at each launch, so one kernel serves every value\n",
-               scalar.first);
+    print(stderr, "note: {} is passed at each launch, so one kernel serves every value\n",
+          scalar.first);
   }
   return choice.request;
 }
@@ -58,7 +58,7 @@ std::string cuda_source(const Request& request) {
     return default_runtime().kernel(request).source();
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::invalid_argument) throw;
-    fmt::print(stderr, "note: this source has not been compiled: {}\n", error.what());
+    print(stderr, "note: this source has not been compiled: {}\n", error.what());
     return source_of(request);
   }
 }
@@ -69,7 +69,7 @@ void show_operations(const std::string& only) {
   for (const OperationInfo& info : only.empty() ? operations() : std::vector{operation(only)}) {
     show(info);
   }
-  fmt::print(
+  print(
       "--set NAME=true or NAME=false switches an optional tensor, and --set NAME=DTYPE gives "
       "a tensor\na dtype other than that of x. `rowjit run` has the inputs that it is given.\n");
 }
@@ -99,17 +99,17 @@ void explain(const KernelOptions& kernel, bool as_json) {
   nlohmann::ordered_json facts = kernel_json(request, compiled);
   if (as_json) {
     facts["reasons"] = compiled.plan().reasons;
-    fmt::print("{}\n", facts.dump(2));
+    print("{}\n", facts.dump(2));
     return;
   }
   for (const auto& fact : facts.items()) {
     std::string text = fact.value().dump();
     std::erase_if(text, [](char c) { return c == '"' || c == '{' || c == '}'; });
     std::ranges::replace(text, ',', ' ');
-    fmt::print("{:20}{}\n", fact.key(), text);
+    print("{:20}{}\n", fact.key(), text);
   }
-  fmt::print("\n");
-  for (const std::string& reason : compiled.plan().reasons) fmt::print("{}\n", reason);
+  print("\n");
+  for (const std::string& reason : compiled.plan().reasons) print("{}\n", reason);
 }
 
 }  // namespace rowjit::tools

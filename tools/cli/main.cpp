@@ -1,10 +1,9 @@
 // The command line: flags and help. The subcommands do the rest.
-#include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
 #include "cli/commands.hpp"
+#include "cli/print.hpp"
 #include "rowjit/runtime.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -57,7 +56,7 @@ void add_shape(CLI::App& command, KernelOptions& kernel, bool takes_lists,
 class CommandLine {
  public:
   CommandLine() {
-    app_.set_version_flag("--version", fmt::format("rowjit {}", version()));
+    app_.set_version_flag("--version", formatted("rowjit {}", version()));
     app_.footer(
         "`rowjit COMMAND --help` tells more. Kernels are cached in $ROWJIT_CACHE_DIR, or "
         "else in ~/.cache/rowjit.");
@@ -83,7 +82,7 @@ class CommandLine {
       action();
       return status_;
     }
-    fmt::print(stderr, "{}", app_.help());
+    print(stderr, "{}", app_.help());
     return exit_bad_input;
   }
 

@@ -29,7 +29,7 @@ std::string text_of(const Json& value, std::string_view key) {
     reject("{} must be one value, not {}", key, detail::quote(value.dump()));
   }
   // Some writers give every number a fraction.
-  if (value.is_number_float()) return fmt::format("{}", value.get<double>());
+  if (value.is_number_float()) return formatted("{}", value.get<double>());
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
@@ -51,7 +51,7 @@ std::vector<std::string> assignments_at(const Json& entry, const std::string& ke
   require_object(entry[key], key);
   std::vector<std::string> assignments;
   for (const auto& item : entry[key].items()) {
-    assignments.push_back(fmt::format("{}={}", item.key(), text_of(item.value(), item.key())));
+    assignments.push_back(formatted("{}={}", item.key(), text_of(item.value(), item.key())));
   }
   return assignments;
 }
@@ -95,7 +95,7 @@ std::vector<KernelChoice> read_manifest(const std::filesystem::path& file) {
     require_known_keys(manifest, {"kernels", "version"});
     const Json entries = list_at(manifest, "kernels");
     for (std::size_t i = 0; i < entries.size(); ++i) {
-      place = fmt::format("kernels[{}]: ", i);
+      place = formatted("kernels[{}]: ", i);
       add_entry(entries[i], kernels);
     }
   } catch (const Error& error) {

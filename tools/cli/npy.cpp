@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cli/npy_header.hpp"
+#include "cli/print.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -130,8 +131,8 @@ HostTensor read_npy(const std::filesystem::path& file, std::optional<DType> want
     std::int64_t overflows = 0;
     HostTensor tensor = decode(bytes, wanted, overflows);
     if (overflows > 0) {
-      fmt::print(stderr, "rowjit: warning: {}: {} too large for {} became infinite\n",
-                 file.string(), detail::counted(overflows, "value"), name_of(tensor.dtype));
+      print(stderr, "rowjit: warning: {}: {} too large for {} became infinite\n", file.string(),
+            detail::counted(overflows, "value"), name_of(tensor.dtype));
     }
     return tensor;
   } catch (const Error& error) {
@@ -146,7 +147,7 @@ std::string encode_npy(const HostTensor& tensor) {
     return encode_npy(wide);
   }
   const std::string descr =
-      fmt::format("<{}{}", detail::is_integer(tensor.dtype) ? 'i' : 'f', size_of(tensor.dtype));
+      formatted("<{}{}", detail::is_integer(tensor.dtype) ? 'i' : 'f', size_of(tensor.dtype));
   return npy_header(descr, tensor.shape)
       .append(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
 }

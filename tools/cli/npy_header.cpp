@@ -127,13 +127,13 @@ std::string npy_header(std::string_view descr, const Shape& shape) {
   std::string tuple = detail::shape_text(shape);
   if (shape.size() == 1) tuple.insert(tuple.size() - 1, 1, ',');
   const std::string dict =
-      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", descr, tuple);
+      formatted("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", descr, tuple);
   // The data starts at a multiple of 64 bytes.
   const std::size_t before = magic.size() + 4;
   const std::size_t length = (before + dict.size() + 64) / 64 * 64 - before;
   const std::string version_and_length{1, 0, static_cast<char>(length % 256),
                                        static_cast<char>(length / 256)};
-  return fmt::format("{}{}{:{}}\n", magic, version_and_length, dict, length - 1);
+  return formatted("{}{}{:{}}\n", magic, version_and_length, dict, length - 1);
 }
 
 }  // namespace rowjit::tools

@@ -5,6 +5,7 @@
 #include "cli/commands.hpp"
 #include "cli/manifest.hpp"
 #include "cli/parallel.hpp"
+#include "cli/print.hpp"
 #include "rowjit/runtime.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -55,14 +56,14 @@ void precompile(const KernelOptions& kernel, const std::string& jobs) {
     const bool was_cached = store(request, dir);
     const std::lock_guard lock(reporting);
     cached += was_cached ? 1 : 0;
-    fmt::print(stderr, "[{}/{}] {} {} {}{}: {}\n", ++done, requests.size(), request.op,
-               name_of(request.dtype), request.cols,
-               request.rows ? ", as for " + detail::counted(*request.rows, "row") : "",
-               was_cached ? "cached" : "compiled");
+    print(stderr, "[{}/{}] {} {} {}{}: {}\n", ++done, requests.size(), request.op,
+          name_of(request.dtype), request.cols,
+          request.rows ? ", as for " + detail::counted(*request.rows, "row") : "",
+          was_cached ? "cached" : "compiled");
   });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  fmt::print("{} in {}: {} compiled, {} already cached ({:.1f} s)\n",
-             detail::counted(done, "kernel"), dir.string(), done - cached, cached, elapsed.count());
+  print("{} in {}: {} compiled, {} already cached ({:.1f} s)\n", detail::counted(done, "kernel"),
+        dir.string(), done - cached, cached, elapsed.count());
 }
 
 }  // namespace rowjit::tools

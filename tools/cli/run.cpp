@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/npy.hpp"
+#include "cli/print.hpp"
 #include "gpu/gpu.hpp"
 #include "support/elements.hpp"
 #include "support/files.hpp"
@@ -41,7 +42,7 @@ class Job {
   }
 
   void run_on_cpu() {
-    fmt::print(stderr, "running {} on the CPU interpreter; no kernel is launched\n", info_.name);
+    print(stderr, "running {} on the CPU interpreter; no kernel is launched\n", info_.name);
     interpret(info_.name, host_arguments());
   }
 
@@ -56,8 +57,8 @@ class Job {
     });
     const DeviceMemory scratch = add_scratch(gpu, info_.name, arguments);
     const Kernel kernel = default_runtime().kernel(choice_.request);
-    fmt::print(stderr, "running {} on {}; the kernel {}\n", info_.name, gpu.name(),
-               kernel.from_disk() ? "came from the cache" : "was compiled");
+    print(stderr, "running {} on {}; the kernel {}\n", info_.name, gpu.name(),
+          kernel.from_disk() ? "came from the cache" : "was compiled");
     kernel.launch(arguments, gpu.stream());
     for (auto& [name, tensor] : tensors_) {
       if (tensor.role == Role::output) gpu.download(tensor.host.bytes, memory[&tensor].get());
@@ -85,10 +86,10 @@ class Job {
     bool passed = true;
     for (const OutputCheck& result : check(info_.name, host_arguments())) {
       if (result.mismatches == 0) {
-        fmt::print("check passed: {} matches float64 in all {}; the largest error is {:.3g}\n",
-                   result.name, detail::counted(result.elements, "element"), result.largest_error);
+        print("check passed: {} matches float64 in all {}; the largest error is {:.3g}\n",
+              result.name, detail::counted(result.elements, "element"), result.largest_error);
       } else {
-        fmt::print(stderr, "rowjit: check failed: {}\n", describe_failure(result));
+        print(stderr, "rowjit: check failed: {}\n", describe_failure(result));
         passed = false;
       }
     }
@@ -213,10 +214,10 @@ class Job {
     const std::int64_t count = tensor.host.size();
     double total = 0;
     for (std::int64_t i = 0; i < count; ++i) total += tensor.host.at(i);
-    fmt::print("{}: {} {}{}{}\n", tensor.file.string(), name_of(tensor.host.dtype),
-               detail::shape_text(tensor.host.shape),
-               tensor.host.dtype == DType::bf16 ? " saved as float32" : "",
-               count == 0 ? "" : fmt::format(", mean {:.7g}", total / static_cast<double>(count)));
+    print("{}: {} {}{}{}\n", tensor.file.string(), name_of(tensor.host.dtype),
+          detail::shape_text(tensor.host.shape),
+          tensor.host.dtype == DType::bf16 ? " saved as float32" : "",
+          count == 0 ? "" : formatted(", mean {:.7g}", total / static_cast<double>(count)));
   }
 
   KernelChoice choice_;
@@ -242,7 +243,7 @@ int run(const KernelOptions& kernel, const RunOptions& options) {
   if (options.device == "cpu") {
     job.run_on_cpu();
     if (options.check) {
-      fmt::print(stderr, "note: the check uses this same interpreter, so it tests no kernel\n");
+      print(stderr, "note: the check uses this same interpreter, so it tests no kernel\n");
     }
   } else {
     job.run_on(*open_gpu());

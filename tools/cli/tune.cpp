@@ -6,6 +6,7 @@
 #include "cli/kernel_json.hpp"
 #include "cli/manifest.hpp"
 #include "cli/parallel.hpp"
+#include "cli/print.hpp"
 #include "cli/report_file.hpp"
 #include "cli/search.hpp"
 #include "rowjit/tuning.hpp"
@@ -25,7 +26,7 @@ std::vector<KernelChoice> kernels_to_tune(const KernelOptions& options) {
   const auto pinned = std::erase_if(
       kernels, [](const KernelChoice& kernel) { return kernel.request.plan != PlanChoices{}; });
   if (pinned > 0 && kernels.empty()) detail::reject("tune picks the plan, so it takes no pins");
-  if (pinned > 0) fmt::print(stderr, "note: skipping the kernels that have pins\n");
+  if (pinned > 0) print(stderr, "note: skipping the kernels that have pins\n");
   for (const KernelChoice& kernel : kernels) {
     if (kernel.request.rows == 0) detail::reject("tune needs at least one row");
     std::vector<Argument> scalars;
@@ -40,15 +41,15 @@ void drop_repeats(std::vector<KernelChoice>& kernels) {
   std::erase_if(kernels, [&](const KernelChoice& kernel) {
     const Request& request = kernel.request;
     if (seen.emplace(source_of(request), plan_of(request).reasons).second) return false;
-    fmt::print(stderr, "note: skipping {} {} {}, which has the kernel of an earlier entry\n",
-               request.op, name_of(request.dtype), request.cols);
+    print(stderr, "note: skipping {} {} {}, which has the kernel of an earlier entry\n", request.op,
+          name_of(request.dtype), request.cols);
     return true;
   });
 }
 
 // As --plan takes them.
 std::string pins_text(const Plan& plan) {
-  return fmt::format(
+  return formatted(
       "storage={},cluster={},vectors_per_thread={},threads_per_row={},rows_per_block={},"
       "blocks_per_sm={}",
       name_of(plan.storage), plan.cluster, plan.vectors_per_thread, plan.threads_per_row,
@@ -81,11 +82,10 @@ void tune(const KernelOptions& options, const std::string& jobs, const std::stri
   const Gpu gpu;
   const Stopwatch stopwatch(gpu);
 
-  fmt::print("{}; plans go to {}\n", gpu.name(), (dir / "tuned").string());
-  fmt::print(
-      "A plan serves all calls with few rows, or all with many, and replaces the last one.\n");
-  fmt::print("{:22} {:5} {:>8} {:>8} {:>6} {:>11} {:>9} {:>6}  {}\n", "op", "dtype", "rows", "cols",
-             "plans", "default us", "best us", "gain", "stored");
+  print("{}; plans go to {}\n", gpu.name(), (dir / "tuned").string());
+  print("A plan serves all calls with few rows, or all with many, and replaces the last one.\n");
+  print("{:22} {:5} {:>8} {:>8} {:>6} {:>11} {:>9} {:>6}  {}\n", "op", "dtype", "rows", "cols",
+        "plans", "default us", "best us", "gain", "stored");
   Json report{{"gpu", gpu.name()}, {"results", Json::array()}};
   for (const KernelChoice& kernel : kernels) {
     const Workload workload(gpu, kernel);
@@ -101,10 +101,10 @@ void tune(const KernelOptions& options, const std::string& jobs, const std::stri
     // So that the first launch finds it compiled.
     if (is_better) Runtime({.cache_dir = dir}).kernel(request);
 
-    fmt::print("{:22} {:5} {:8} {:8} {:6} {:11.2f} {:9.2f} {:5.1f}%  {}\n", request.op,
-               name_of(request.dtype), *request.rows, request.cols, result.trials.size(),
-               result.usual.seconds * 1e6, result.best.seconds * 1e6, gain * 100,
-               is_better ? pins_text(plan) : "nothing: the default stands");
+    print("{:22} {:5} {:8} {:8} {:6} {:11.2f} {:9.2f} {:5.1f}%  {}\n", request.op,
+          name_of(request.dtype), *request.rows, request.cols, result.trials.size(),
+          result.usual.seconds * 1e6, result.best.seconds * 1e6, gain * 100,
+          is_better ? pins_text(plan) : "nothing: the default stands");
     std::fflush(stdout);
     report["results"].push_back(result_json(request, result, is_better));
     save_report(json_file, report, &kernel == &kernels.back());

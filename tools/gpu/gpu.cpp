@@ -43,7 +43,7 @@ int Gpu::attribute(CUdevice_attribute which) const {
 DeviceMemory Gpu::allocate(std::size_t bytes) const {
   CUdeviceptr memory = 0;
   check(cuMemAlloc(&memory, std::max<std::size_t>(bytes, 1)),
-        fmt::format("allocating {} bytes on the GPU", bytes));
+        formatted("allocating {} bytes on the GPU", bytes));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers.
   return {reinterpret_cast<std::byte*>(memory), [this](void* done) { cuMemFree(address(done)); }};
 }

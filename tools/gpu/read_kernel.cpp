@@ -14,18 +14,18 @@ std::string read_ptx() {
   std::string loads;
   std::string folds;
   for (std::uint64_t i = 0; i < loads_per_thread; ++i) {
-    loads += fmt::format(R"(
+    loads += formatted(R"(
   add.u64 %index, %first, {0};
   min.u64 %index, %index, %last;
   mad.lo.u64 %address, %index, 16, %data;
   ld.global.v4.u32 {{%a{1}, %b{1}, %c{1}, %d{1}}}, [%address];)",
-                         i * threads, i);
-    folds += fmt::format(R"(
+                       i * threads, i);
+    folds += formatted(R"(
   lop3.b32 %word, %word, %a{0}, %b{0}, 0x96;
   lop3.b32 %word, %word, %c{0}, %d{0}, 0x96;)",
-                         i);
+                       i);
   }
-  return fmt::format(R"(.version 7.0
+  return formatted(R"(.version 7.0
 .target sm_80
 .address_size 64
 .visible .entry read_memory(.param .u64 data, .param .u64 last, .param .u64 sink) {{
@@ -45,7 +45,7 @@ std::string read_ptx() {
   ret;
 }}
 )",
-                     loads_per_thread, threads * loads_per_thread, loads, folds);
+                   loads_per_thread, threads * loads_per_thread, loads, folds);
 }
 
 }  // namespace
