@@ -67,6 +67,10 @@ void write_preamble(const Program& program, std::int64_t cols, const KernelPlan&
   out.add("static constexpr u32 cluster = {};", plan.cluster);
   if (is_shifted) out.add("static constexpr bool shifted = true;");
   if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
+  if (std::min(plan.fenced_vectors, plan.vectors_per_thread) !=
+      std::min(KernelPlan{}.fenced_vectors, plan.vectors_per_thread)) {
+    out.add("static constexpr u32 fenced_vectors = {};", plan.fenced_vectors);
+  }
   if (plan.stashed_tiles > 0)
     out.add("static constexpr u32 stashed_tiles = {};", plan.stashed_tiles);
   if (const int sums = program.sum_counts().columns; sums > 0) {

@@ -9,6 +9,8 @@
 namespace rowjit::detail {
 namespace {
 
+using Prefetch = KernelPlan::Prefetch;
+
 class RowKernel {
  public:
   RowKernel(const Program& program, std::int64_t cols, const KernelPlan& plan, Lines& out)
@@ -54,14 +56,14 @@ class RowKernel {
   void write_row() {
     open_exchange(1);
     const std::string skip = program_.skip ? expressions_.row_value(*program_.skip) : "";
-    if (plan_.prefetches_first) write_prefetch();
+    write_prefetch(Prefetch::before_loads);
     if (program_.skip) out_.add("row.skip_if({});", skip);
     write_loads();
     for (int stage = 1; stage <= program_.stages(); ++stage) {
       open_exchange(stage);
       write_stage(stage);
     }
-    if (is_persistent()) write_prefetch();
+    write_prefetch(Prefetch::before_stores);
     write_stores();
   }
 
@@ -86,6 +88,8 @@ class RowKernel {
       out_.add("const auto tile = row.tile();");
       held_ = load_tiles(values_of_all_passes(), Extent::matrix);
       if (plan_.holds_columns) held_.merge(load_tiles(values_of_all_passes(), Extent::per_column));
+      if (plan_.locates_early) locate_outputs();
+      out_.add("tile.loaded();");
     } else {
       open_stashes();
     }
@@ -94,14 +98,17 @@ class RowKernel {
     }
     // Picks go out with the row's own loads if it is held, and after them if it streams past.
     if (is_held()) write_picks(1);
-    if (!plan_.prefetches_first && !is_persistent()) write_prefetch();
-    if (!plan_.locates_early) return;
+    write_prefetch(Prefetch::after_loads);
+  }
+
+  void locate_outputs() {
     for (const Output& output : program_.outputs_of(Extent::matrix)) {
       out_.add("row.locate_early({});", expressions_.parameter(output.operand));
     }
   }
 
-  void write_prefetch() {
+  void write_prefetch(Prefetch here) {
+    if (plan_.prefetch != here) return;
     std::vector<std::size_t> operands = program_.inputs_of(values_of_all_passes(), Extent::matrix);
     operands.resize(std::min<std::size_t>(operands.size(), plan_.prefetched_inputs));
     if (operands.empty()) return;
@@ -191,6 +198,7 @@ class RowKernel {
     expressions_.prepare_pass(roots);
     if (!is_held()) out_.open("row.stream([&](auto tile) {{");
     ColumnReads reads = is_held() ? held_ : load_tiles(roots, Extent::matrix);
+    if (!is_held()) out_.add("tile.loaded();");
     for (const std::size_t operand : program_.inputs_of(roots, Extent::per_column)) {
       reads.emplace(operand, formatted("at.load({})", expressions_.parameter(operand)));
     }

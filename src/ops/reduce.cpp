@@ -12,6 +12,12 @@ Value row_logsumexp(Value x) {
   return where(equal(max.named("peak"), infinity), max, max + log(sum));
 }
 
+// Unlike row_mean, it gives exactly 1 for a row of ones.
+Value exact_mean(Value x) {
+  const Value sum = row_sum(x);
+  return sum / x.builder->column_count();
+}
+
 // The forward's result would do in place of this reduction, but in 16 bits it is far too coarse.
 void logsumexp_backward(ProgramBuilder& p) {
   const Value x = p.input("x");
@@ -34,7 +40,7 @@ std::vector<Operation> reduce_operations() {
   return {
       reduction("logsumexp", "y = log(sum(exp(x)))", row_logsumexp),
       reduction("sum", "y = the sum of each row", row_sum),
-      reduction("mean", "y = the mean of each row", row_mean),
+      reduction("mean", "y = the mean of each row", exact_mean),
       reduction("max", "y = the largest element of each row, or NaN if it has one", row_max),
       reduction("min", "y = the smallest element of each row, or NaN if it has one", row_min),
       {{"logsumexp_backward",

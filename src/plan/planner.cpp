@@ -123,8 +123,8 @@ class Planner {
                                    max_threads_per_block);
     const int budget =
         problem_.target->register_budget(threads, choices_.blocks_per_sm.value_or(1));
-    const int registers = std::min(most_row_registers - registers_for(problem_.spills),
-                                   budget - least_working_registers);
+    const int registers =
+        std::min(most_row_registers - registers_for(shortfalls_), budget - least_working_registers);
     const int with_sums =
         problem_.target->shared_bytes_per_sm * 7 / 8 /
         (choices_.blocks_per_sm.value_or(1) * threads * std::max(1, cost_.sum_bytes));
@@ -164,7 +164,9 @@ class Planner {
     // With few rows, a second matrix should not bring more blocks, which would only queue up.
     const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
     const int matrices = counts_one_matrix ? cost_.matrices : 1;
-    tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices);
+    const bool is_weighted = access == Access::hold && cost_.column_registers > 0;
+    tuning_ = tuning_for(is_weighted ? Access::hold_weighted : access, problem_.regime,
+                         vectors_ * cost_.bytes / matrices);
     tuning_.thread_bytes *= matrices;
 
     // The table's block sizes assume the table's share for each thread, and room for it.
@@ -175,7 +177,7 @@ class Planner {
           std::min(tuning_.short_row_block, problem_.regime == Regime::few_rows ? warp_size : 128);
       return;
     }
-    if (problem_.spills > 0) {
+    if (shortfalls_ > 0) {
       tuning_.block_threads = std::min(tuning_.block_threads, largest_default_block);
     }
     // If its sums leave room for only one block on an SM, that block should be a large one.
@@ -292,7 +294,7 @@ class Planner {
                                                         choices_.blocks_per_sm.value_or(1));
     plan_.holds_columns =
         plan_.storage == Storage::registers && registers > 0 &&
-        plan_.alignment != Alignment::shifted && problem_.spills == 0 &&
+        plan_.alignment != Alignment::shifted && shortfalls_ == 0 &&
         with_row <= std::min(tuning_.holding_registers, budget - least_working_registers);
     if (plan_.holds_columns) because("The per-column inputs are small, so they load with the row.");
   }
@@ -306,8 +308,8 @@ class Planner {
     // The working registers have room for one per-column vector on its way, but not for two.
     const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
     const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
-    const int wanted = row_registers + column_registers + tuning_.working_registers +
-                       registers_for(problem_.spills);
+    const int wanted =
+        row_registers + column_registers + tuning_.working_registers + registers_for(shortfalls_);
     const int sum_bytes = column_sum_bytes(program_, plan_);
     const int with_sums = target.shared_bytes_per_sm / std::max(1, sum_bytes);
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(
@@ -342,6 +344,7 @@ class Planner {
   const Program& program_;
   const Problem& problem_;
   const PlanChoices& choices_;
+  const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
   VectorCost cost_;

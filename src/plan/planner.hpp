@@ -10,6 +10,9 @@
 
 namespace rowjit::detail {
 
+// After a spill, so many plans keep their shape and only shorten the stretches between fences.
+constexpr int fencing_replans = 2;
+
 // All that a plan depends on besides the program.
 struct Problem {
   std::int64_t cols = 1;
@@ -33,12 +36,14 @@ struct KernelPlan : Plan {
   // the block takes row after row, and otherwise the one at the distance.
   int prefetched_inputs = 0;
   int prefetch_distance = 0;
-  bool prefetches_first = false;  // before the row's own loads
+  enum class Prefetch : std::uint8_t { before_loads, after_loads, before_stores } prefetch{};
 
   // Where a block whose rows need no barrier has one anyway.
   enum class Meeting : std::uint8_t { none, in_exchange, after_row } meeting = Meeting::none;
 
-  int margin = 0;  // as in templates/rowjit/tile.cuh
+  // As in templates/rowjit/tile.cuh.
+  int margin = 0;
+  int fenced_vectors = 4;
 };
 
 // Throws if the choices cannot work.

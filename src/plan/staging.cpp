@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::int64_t kib = 1024;
 
+using Prefetch = KernelPlan::Prefetch;
+
 class Stager {
  public:
   Stager(const Program& program, const Problem& problem, KernelPlan& plan)
@@ -18,10 +20,13 @@ class Stager {
 
   void choose(const Tuning& tuning) {
     choose_margin();
+    choose_fences();
     if (plan_.storage == Storage::streamed) {
       choose_stash();
     } else if (problem_.regime == Regime::few_rows) {
       plan_.locates_early = plan_.vectors_per_thread <= 8;
+      // Rows this long take several waves of blocks, however few they are.
+      if (!plan_.locates_early && cost_.sum_bytes == 0) choose_prefetch(tuning.prefetch_bytes);
     } else if (cost_.sum_bytes == 0) {
       choose_prefetch(tuning.prefetch_bytes);
     } else if (plan_.threads_per_row <= warp_size && plan_.cluster == 1) {
@@ -44,6 +49,14 @@ class Stager {
     if (has_shifted_columns() && pays && problem_.cols / width >= 4) plan_.margin = width;
   }
 
+  // Given a longer stretch, ptxas starts work on more vectors than it has registers for, and
+  // spills. Each stretch waits for its per-column loads anew, so there should be few. With a
+  // margin, those loads take twice the registers.
+  void choose_fences() {
+    const int usual = (plan_.margin > 0 ? 1 : 4) * (plan_.vectors_per_thread > 8 ? 2 : 1);
+    plan_.fenced_vectors = std::max(1, usual >> std::min(problem_.spills, fencing_replans));
+  }
+
   void choose_stash() {
     const int room = problem_.target->shared_bytes_per_sm / plan_.blocks_per_sm;
     const int tile_bytes = stash_bytes_per_tile(program_, plan_);
@@ -60,7 +73,8 @@ class Stager {
     plan_.prefetched_inputs = cost_.matrices;
     plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
     // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
-    plan_.prefetches_first = program_.skip || plan_.margin > 0;
+    plan_.prefetch =
+        program_.skip || plan_.margin > 0 ? Prefetch::before_loads : Prefetch::after_loads;
     plan_.reasons.push_back(formatted("L2 fetches {} ahead, so that loads wait less.",
                                       counted(plan_.prefetch_distance, "row")));
   }
@@ -83,6 +97,7 @@ class Stager {
     const std::int64_t enough = (48 + 8 * program_.sum_counts().columns) * kib;
     const bool is_starved = plan_.cluster > 1 ? plan_.cluster < problem_.target->max_cluster
                                               : sm_bytes < enough && plan_.vectors_per_thread > 2;
+    plan_.prefetch = Prefetch::before_stores;
     if (is_starved) plan_.prefetched_inputs = cost_.matrices;
     if (plan_.cluster > 1 && sm_bytes > 96 * kib) plan_.prefetched_inputs = 1;
     if (plan_.prefetched_inputs > 0)

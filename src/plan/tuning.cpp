@@ -24,6 +24,8 @@ constexpr Regime few = Regime::few_rows;
 // are the members of Tuning: bytes for a thread; threads, tiles and short rows' threads for a
 // block; working and holding registers; bytes to prefetch.
 constexpr std::array rules{
+    // Two vectors leave a thread room for their weight and bias.
+    Rule{Access::hold_weighted, many, 512, {32, 256, 1, 128, 48, 32, 2 * mib}},
     // L2 should run just far enough ahead to hide memory's latency: at 8 MiB it drops rows before
     // their turn. Clusters wait longer in the exchange, so they need more in flight.
     Rule{Access::hold, many, 2 * kib, {64, 256, 1, 128, 48, 32, 2 * mib}},
@@ -48,7 +50,7 @@ constexpr std::array rules{
     Rule{Access::hold, few, 64 * kib, {64, 128, 1, 128, 40, 48}},
     Rule{Access::hold, few, 320 * kib, {64, 256, 1, 128, 32, 48}},
     Rule{Access::hold, few, 896 * kib, {128, 256, 1, 128, 32}},
-    Rule{Access::hold, few, any, {256, 256, 1, 128, 48}},
+    Rule{Access::hold, few, any, {256, 256, 1, 128, 48, 0, 3 * mib}},
     Rule{Access::accumulate, few, 4 * kib, {32, 256, 1, 512, 48, 48}},
     Rule{Access::accumulate, few, any, {64, 256, 1, 512, 64, 48}},
     Rule{Access::read_once, few, 64 * kib, {64, 128, 1, 128, 32}},
@@ -60,7 +62,9 @@ constexpr std::array rules{
 
 const Tuning& tuning_for(Access access, Regime regime, std::int64_t row_bytes) {
   const auto matches = [&](const Rule& rule) {
-    return rule.access == access && rule.regime == regime &&
+    const bool serves =
+        rule.access == access || (rule.access == Access::hold && access == Access::hold_weighted);
+    return serves && rule.regime == regime &&
            (rule.up_to_bytes == any || row_bytes <= rule.up_to_bytes);
   };
   return std::ranges::find_if(rules, matches)->tuning;

@@ -16,10 +16,11 @@ constexpr Regime regime_of(std::int64_t rows, std::int64_t cols) {
 }
 
 enum class Access : std::uint8_t {
-  read_once,   // nothing is needed after the exchange
-  hold,        // the row waits in registers
-  accumulate,  // and its block goes on to further rows, summing their columns
-  read_again,  // it is too long for that
+  read_once,      // nothing is needed after the exchange
+  hold,           // the row waits in registers
+  hold_weighted,  // and has per-column inputs; where no rule is for this, one for hold serves
+  accumulate,     // or its block goes on to further rows, summing their columns
+  read_again,     // it is too long for that
 };
 
 struct Tuning {

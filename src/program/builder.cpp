@@ -31,6 +31,12 @@ Value component(Value state, std::size_t index) {
   return state.builder->add(action::Component{index}, {state});
 }
 
+// The compiler works this out. A division would be a dozen dependent instructions of every thread.
+Value column_share(ProgramBuilder& p) {
+  const Value one = p.constant(1);
+  return one / p.column_count();
+}
+
 }  // namespace
 
 Value Value::named(std::string name) const {
@@ -187,7 +193,7 @@ Value row_min(Value x) { return component(reduce(Reduction::min, "smallest", {x}
 
 Value row_mean(Value x) {
   const Value sum = row_sum(x);
-  return sum / x.builder->column_count();
+  return sum * column_share(*x.builder);
 }
 
 Value sum_over_rows(Value x) {
@@ -207,8 +213,7 @@ MaxSumExp row_max_sum_exp(Value x) { return row_max_sum_exp(x, x.builder->consta
 
 Moments row_moments(Value x) {
   const Value state = reduce(Reduction::moments, "moments", {x});
-  const Value count = x.builder->column_count();
-  return {component(state, 0), component(state, 1) / count};
+  return {component(state, 0), component(state, 1) * column_share(*x.builder)};
 }
 
 }  // namespace rowjit::detail

@@ -12,7 +12,7 @@ namespace rowjit::detail {
 namespace {
 
 constexpr int largest_portable_cluster = 8;
-constexpr int most_replans = 4;
+constexpr int most_replans = fencing_replans + 4;
 
 // A captured graph may outlive every handle to a kernel, so a cubin stays loaded for the life of
 // the process. It is loaded once, however many Runtimes ask for it.
@@ -106,7 +106,9 @@ CompiledKernel::CompiledKernel(const Spec& spec, std::shared_ptr<const Compiler>
   Spec roomier = spec;
   while (binary().resources.spill_bytes > 0 && spec.problem.choices == PlanChoices{} &&
          ++roomier.problem.spills <= most_replans) {
-    blueprint_ = Blueprint(roomier);
+    Blueprint next(roomier);
+    if (next.source.text == blueprint_.source.text) continue;
+    blueprint_ = std::move(next);
     compiled_ = compiler_->compile(blueprint_);
   }
 }

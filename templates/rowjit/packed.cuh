@@ -103,6 +103,14 @@ struct Packed {
     }
   }
 
+  ROWJIT_DEVICE void store_global(T* destination) const {
+    if constexpr (words == 1) {
+      store(destination);
+    } else {
+      ptx::store_whole<words>(destination, bits.word);
+    }
+  }
+
   static ROWJIT_DEVICE Packed pack(const Vec<float, N>& values) {
     Packed packed;
 #pragma unroll

@@ -96,6 +96,19 @@ ROWJIT_DEVICE u32 load_unchanging_half_word(const void* source) {
   return word;
 }
 
+// Writes 2 or 4 words of global memory. The compiler may split a plain store into single words.
+template <u32 Count>
+ROWJIT_DEVICE void store_whole(void* destination, const u32* words) {
+  if constexpr (Count == 4) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(destination), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else {
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(destination), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  }
+}
+
 // Asks L2 for `bytes` bytes. Both that count and the address must be multiples of 16.
 ROWJIT_DEVICE void prefetch(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
@@ -107,24 +120,28 @@ ROWJIT_DEVICE void prefetch(const void* source, u32 bytes) {
 ROWJIT_DEVICE u32 disguise(u32 word) { return word * gridDim.z; }
 
 // Keeps ptxas from moving instructions across this point. It moves them past barriers, but not past
-// a profiler event, which costs one instruction and does nothing unless a profiler counts it.
+// a profiler event. That does nothing unless a profiler counts it, but an SM takes them one by one:
+// a few for each warp slow a kernel down by a tenth if its rows are in L2.
 ROWJIT_DEVICE void scheduling_fence() { asm volatile("pmevent 0;" ::: "memory"); }
 
-// Goes on only once `value` has arrived from memory. The test is there for the wait that it causes.
+// Holds up the next fence until `word` is known. The test is there for the wait that it causes.
+ROWJIT_DEVICE void demand(u32 word) {
+  if (word == gridDim.z) scheduling_fence();
+}
+
+// Goes on only once `value` has arrived from memory.
 ROWJIT_DEVICE void await(float value) {
-  if (as_bits(value) == gridDim.z) scheduling_fence();
+  demand(as_bits(value));
   scheduling_fence();
 }
 
 // Grid
 
 // Under dependent launch a kernel starts early, so it must call this before it touches any tensor.
-// It then lets the next kernel start early too. The fence holds back the loads of unchanging
-// memory.
+// It then lets the next kernel start early too. Only a fence keeps load_unchanging behind it.
 ROWJIT_DEVICE void follow_earlier_kernels() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
-  scheduling_fence();
 }
 
 // Warp

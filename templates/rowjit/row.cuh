@@ -110,14 +110,14 @@ class Row {
   // misses the constant cache, would come after the exchange, where nothing hides it.
   template <class T>
   ROWJIT_DEVICE void locate_early(const Matrix<T>& matrix) const {
-    ptx::await(ptx::as_float(static_cast<u32>(reinterpret_cast<u64>(matrix.row(index_)))));
+    ptx::demand(static_cast<u32>(reinterpret_cast<u64>(matrix.row(index_))));
   }
 
   // The value that `evaluate(slot)` has at one column, or NaN if the row has no such column.
   template <class Evaluate>
   ROWJIT_DEVICE float pick(i64 column, Evaluate evaluate) const {
     if (is_skipped_ || column < 0 || column >= Plan::cols) return not_a_number();
-    return evaluate(Slot<Plan, 1>{index_, column, 0}).element[0];
+    return evaluate(PickedSlot<Plan>{{index_, column, 0}}).element[0];
   }
 
   template <class T>

@@ -50,7 +50,7 @@ class Stash {
   }
 
   ROWJIT_DEVICE auto fetch(const Tile<Plan>& /*tile*/, const LooseSlot<Plan>& at) const {
-    return at.load_packed(matrix_);
+    return at.load_plainly(matrix_);
   }
 
   const Matrix<const T>& matrix_;

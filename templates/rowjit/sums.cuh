@@ -134,7 +134,7 @@ class ColumnSum {
       for (u32 seat = begin; seat < end; ++seat) {
         sum = sum + Piece::load(shared_piece(piece, seat * per_seat + thread)).unpack();
       }
-      Piece::pack(sum).store(destination);
+      Piece::pack(sum).store_global(destination);
     }
   }
 
@@ -155,7 +155,11 @@ class ColumnSum {
       Vec<float, piece_width> piece;
 #pragma unroll
       for (u32 i = 0; i < piece_width; ++i) piece.element[i] = values.element[first + i];
-      Piece::pack(piece).store(piece_at(at, first));
+      if constexpr (Plan::sums_in_shared) {
+        Piece::pack(piece).store(piece_at(at, first));
+      } else {
+        Piece::pack(piece).store_global(piece_at(at, first));
+      }
     }
   }
 

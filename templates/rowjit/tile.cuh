@@ -21,6 +21,8 @@ struct PlainPlan {
   // Where its warps wait for each other although no result needs that. It keeps them in step.
   static constexpr bool meets_in_exchange = false;
   static constexpr bool meets_after_row = false;
+  // A thread's work on so many vectors lies between two scheduling fences.
+  static constexpr u32 fenced_vectors = 4;
   // Of a streamed row, that wait in shared memory for the next pass.
   static constexpr u32 stashed_tiles = 0;
 };
@@ -51,31 +53,26 @@ struct Slot {
   u32 index;  // among the thread's vectors, or among its loose elements
 
   template <class T>
-  ROWJIT_DEVICE Packed<T, Width> load_packed(const Matrix<const T>& matrix) const {
-    return Packed<T, Width>::load(matrix.row(row) + column);
+  ROWJIT_DEVICE Packed<T, Width> load_plainly(const Strided<const T>& operand) const {
+    return Packed<T, Width>::load(operand.row(row) + column);
   }
 
   // A shifted row's vectors are aligned in the matrices, and so not in what all rows share.
   template <class T>
-  ROWJIT_DEVICE Packed<T, Width> load_packed(const PerColumn<const T>& values) const {
+  ROWJIT_DEVICE Vec<float, Width> load(const PerColumn<const T>& values) const {
     const T* source = values.row(row) + column;
     if constexpr (Plan::margin > 0 && Width > 1) {
-      return Packed<T, Width>::load_unchanging_around(source);
+      return Packed<T, Width>::load_unchanging_around(source).unpack();
     } else {
-      return Packed<T, Width>::template load_unchanging<!Plan::shifted>(source);
+      return Packed<T, Width>::template load_unchanging<!Plan::shifted>(source).unpack();
     }
   }
 
   ROWJIT_DEVICE Columns<Width> columns() const { return {column}; }
 
-  template <class Operand>
-  ROWJIT_DEVICE Vec<float, Width> load(const Operand& operand) const {
-    return load_packed(operand).unpack();
-  }
-
   template <class T>
   ROWJIT_DEVICE void store(const Matrix<T>& matrix, const Vec<float, Width>& values) const {
-    Packed<T, Width>::pack(values).store(matrix.row(row) + column);
+    Packed<T, Width>::pack(values).store_global(matrix.row(row) + column);
   }
 };
 
@@ -84,6 +81,15 @@ using VectorSlot = Slot<Plan, Plan::vector_width>;
 
 template <class Plan>
 using LooseSlot = Slot<Plan, 1, true>;
+
+// A pick may come before the first fence, so it cannot take any memory to be unchanging.
+template <class Plan>
+struct PickedSlot : Slot<Plan, 1> {
+  template <class T>
+  ROWJIT_DEVICE Vec<float, 1> load(const Strided<const T>& operand) const {
+    return this->load_plainly(operand).unpack();
+  }
+};
 
 // One thread's share of a tile of one operand. It stays packed, to take as few registers as it can.
 template <class Plan, class T>
@@ -112,12 +118,6 @@ template <class Plan>
 struct Tile {
   using Sizes = Layout<Plan>;
 
-  // Given a longer stretch, ptxas starts work on more vectors than it has registers for, and
-  // spills. Each stretch waits for its per-column loads anew, so there should be few. With a
-  // margin, those loads take twice the registers.
-  static constexpr u32 fenced_vectors =
-      (Plan::margin > 0 ? 1 : 4) * (Plan::vectors_per_thread > 8 ? 2 : 1);
-
   RowIndex row;
   u32 thread;  // among the row's threads, across the cluster
   u32 head;    // loose elements before the body
@@ -125,14 +125,14 @@ struct Tile {
   bool is_skipped;
 
   // Calls `visit(slot)` for each slot of this thread that lies within the row.
-  template <class Visit>
+  template <bool Fenced = true, class Visit>
   ROWJIT_DEVICE void for_each(Visit visit) const {
     const u32 body_vectors = (Plan::cols - Plan::margin - head) / Sizes::width;
     const u32 first_vector = number * Sizes::tile_vectors + thread;
     const i64 first_column = head + i64{first_vector} * Sizes::width;
 #pragma unroll
     for (u32 i = 0; i < Plan::vectors_per_thread; ++i) {
-      if (i > 0 && i % fenced_vectors == 0) ptx::scheduling_fence();
+      if (Fenced && i > 0 && i % Plan::fenced_vectors == 0) ptx::scheduling_fence();
       // Known when compiling, so only the slots that can overhang the last tile pay for a test.
       const bool always_inside =
           (Sizes::tiles - 1) * Sizes::tile_vectors + (i + 1) * Sizes::threads <=
@@ -153,24 +153,26 @@ struct Tile {
     }
   }
 
-  // Issues all of this thread's loads together.
+  // Issues all of this thread's loads together. Call `loaded` after the last.
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const Matrix<const T>& matrix) const {
-    return gather<T>([&](auto at) { return at.load_packed(matrix); }, !is_skipped);
+    return gather<T>([&](auto at) { return at.load_plainly(matrix); }, !is_skipped);
   }
 
+  // The rows must be aligned.
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const PerColumn<const T>& values) const {
-    return gather<T>([&](auto at) { return at.load_packed(values); });
+    return gather<T>([&](auto at) { return at.load_plainly(values); });
   }
+
+  // To save registers, ptxas would sink each load to its use, at up to a third of the bandwidth.
+  static ROWJIT_DEVICE void loaded() { ptx::scheduling_fence(); }
 
   // What `fetch(slot)` gives for each slot, or else zeros.
   template <class T, class Fetch>
   ROWJIT_DEVICE Registers<Plan, T> gather(Fetch fetch, bool is_wanted = true) const {
     Registers<Plan, T> registers{};
-    if (is_wanted) for_each([&](auto at) { registers.packed(at) = fetch(at); });
-    // To save registers, ptxas would sink each load to its use, at up to a third of the bandwidth.
-    ptx::scheduling_fence();
+    if (is_wanted) for_each<false>([&](auto at) { registers.packed(at) = fetch(at); });
     return registers;
   }
 };

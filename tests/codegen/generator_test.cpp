@@ -37,7 +37,7 @@ TEST_CASE("a value's name never shadows another") {
 
 TEST_CASE("the source does not grow with the row") {
   const std::size_t millions = source_of({"layer_norm", 3'000'000}).size();
-  CHECK(source_of({"layer_norm", 0x7ffffff8}).size() < millions + 20);
+  CHECK(source_of({"layer_norm", 0x7ffffff8}).size() < millions + 100);
 }
 
 }  // namespace

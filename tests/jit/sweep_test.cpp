@@ -32,6 +32,13 @@ TEST_CASE("fp32 weights of shifted 16-bit rows stay in registers") {
   expect_no_spills({"rms_norm", 4097, DType::bf16, {{"weight", "f32"}}});
 }
 
+TEST_CASE("a vector that may overhang its row is still stored in one piece") {
+  const std::string ptx =
+      Runtime({.use_disk_cache = false}).kernel({"rms_norm", 896, DType::bf16, {}, 32}).ptx();
+  CHECK(ptx.find("st.global.v4.u32") != std::string::npos);
+  CHECK(ptx.find("st.global.u32") == std::string::npos);
+}
+
 // NVRTC 13.0 needs one register more for this than the planner first allows.
 TEST_CASE("a plan that spills is replaced") {
   expect_no_spills({"layer_norm",

@@ -47,11 +47,18 @@ inline float unpack_f16(u16 bits) { return from_half(bits); }
 
 // The aligned type lets the sanitizer refuse an address that the GPU would.
 template <u32 Count>
+struct alignas(4 * Count) Aligned {
+  u32 word[Count];
+};
+
+template <u32 Count>
 void load_unchanging(u32* words, const void* source) {
-  struct alignas(4 * Count) Aligned {
-    u32 word[Count];
-  };
-  for (u32 i = 0; i < Count; ++i) words[i] = static_cast<const Aligned*>(source)->word[i];
+  for (u32 i = 0; i < Count; ++i) words[i] = static_cast<const Aligned<Count>*>(source)->word[i];
+}
+
+template <u32 Count>
+void store_whole(void* destination, const u32* words) {
+  for (u32 i = 0; i < Count; ++i) static_cast<Aligned<Count>*>(destination)->word[i] = words[i];
 }
 
 inline u32 load_unchanging_half_word(const void* source) {
@@ -67,6 +74,7 @@ inline void prefetch(const void* source, u32 bytes) {
 
 inline u32 disguise(u32 word) { return word; }
 inline void scheduling_fence() {}
+inline void demand(u32 /*word*/) {}
 inline void await(float /*value*/) {}
 
 inline void follow_earlier_kernels() {}
