@@ -17,6 +17,7 @@ add_library(rowjit
   codegen/expressions.cpp
   codegen/generator.cpp
   codegen/row_kernel.cpp
+  codegen/selection_kernel.cpp
   jit/cache_entry.cpp
   jit/cache_upkeep.cpp
   jit/disk_cache.cpp
@@ -25,28 +26,44 @@ add_library(rowjit
   jit/hash.cpp
   jit/nvrtc.cpp
   ops/catalog.cpp
+  ops/distribution.cpp
+  ops/formula.cpp
+  ops/formula_builder.cpp
+  ops/formula_operations.cpp
+  ops/gated_norm.cpp
   ops/loss.cpp
   ops/norm.cpp
   ops/norm_backward.cpp
   ops/operation.cpp
   ops/reduce.cpp
+  ops/shard_loss.cpp
   ops/softmax.cpp
+  ops/topk.cpp
   plan/alignment.cpp
   plan/choices.cpp
   plan/planner.cpp
+  plan/selection_planner.cpp
   plan/staging.cpp
   plan/target.cpp
   plan/tuning.cpp
   program/binding.cpp
   program/builder.cpp
   program/estimate.cpp
+  program/formula/evaluator.cpp
+  program/formula/lexer.cpp
+  program/formula/parser.cpp
+  program/formula/vocabulary.cpp
   program/functions.cpp
   program/given.cpp
+  program/gradients.cpp
   program/interpreter.cpp
   program/layout.cpp
   program/numbers.cpp
   program/overlap.cpp
   program/program.cpp
+  program/rewrite.cpp
+  program/selection.cpp
+  program/values.cpp
   program/view.cpp
   runtime/calls.cpp
   runtime/checked_call.cpp

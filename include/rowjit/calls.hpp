@@ -1,4 +1,5 @@
-// One call for each operation. Each queues its work on a stream and returns.
+// One call for each operation but those of a sharded cross entropy, which go by name. Each queues
+// its work on a stream and returns.
 //
 // Tensors are in GPU memory, and rows run along the last axis. A matrix output may be a matrix
 // input of the same layout. Set options by name, because these structs gain members.
@@ -15,12 +16,16 @@ struct SoftmaxOptions {
   float scale = 1;  // multiplies x
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  ConstView temperature{};  // divides each row of x
+  ConstView mask{};         // added after that; not for the backward
+  ConstView length{};       // i32 or i64 for each row: later columns count as -inf
+  View dmask{};             // receives the mask's gradient; only for the backward
 };
 
 void softmax(const ConstView& x, const View& y, const SoftmaxOptions& options = {});
 void log_softmax(const ConstView& x, const View& y, const SoftmaxOptions& options = {});
 
-// From the forward's y, and its scale.
+// From the forward's y, and its scale, temperature and length.
 void softmax_backward(const ConstView& y, const ConstView& dy, const View& dx,
                       const SoftmaxOptions& options = {});
 void log_softmax_backward(const ConstView& y, const ConstView& dy, const View& dx,
@@ -37,6 +42,9 @@ void sum(const ConstView& x, const View& y, const ReduceOptions& options = {});
 void mean(const ConstView& x, const View& y, const ReduceOptions& options = {});
 void max(const ConstView& x, const View& y, const ReduceOptions& options = {});
 void min(const ConstView& x, const View& y, const ReduceOptions& options = {});
+
+// y is i32 or i64. NaN counts as the largest, and of equals the first wins.
+void argmax(const ConstView& x, const View& y, const ReduceOptions& options = {});
 
 // dy has one element for each row.
 void logsumexp_backward(const ConstView& x, const ConstView& dy, const View& dx,
@@ -74,6 +82,34 @@ struct LayerNormOptions {
 };
 
 void layer_norm(const ConstView& x, const View& y, const LayerNormOptions& options = {});
+
+// What y is divided by before it is rounded to e4m3, e5m2 or i8. Set exactly one; each is f32.
+struct Quantization {
+  View scale{};              // receives one for each row
+  View group_scale{};        // receives one for each 128 columns of each row
+  ConstView static_scale{};  // has no axes, or an element for each row
+};
+
+void quantized_rms_norm(const ConstView& x, const View& y, const Quantization& quantization,
+                        const RmsNormOptions& options = {});
+void quantized_layer_norm(const ConstView& x, const View& y, const Quantization& quantization,
+                          const LayerNormOptions& options = {});
+
+struct GatedRmsNormOptions {
+  ConstView weight{};
+  float eps = 1e-6F;
+  bool gate_first = false;  // normalizes x * silu(gate)
+  View dweight{};           // only for the backward; needs norm_backward_scratch_bytes
+  Scratch scratch{};
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+};
+
+void gated_rms_norm(const ConstView& x, const ConstView& gate, const View& y,
+                    const GatedRmsNormOptions& options = {});
+void gated_rms_norm_backward(const ConstView& x, const ConstView& gate, const ConstView& dy,
+                             const View& dx, const View& dgate,
+                             const GatedRmsNormOptions& options = {});
 
 struct NormBackwardOptions {
   ConstView weight{};
@@ -125,5 +161,54 @@ void cross_entropy_backward(const ConstView& x, const ConstView& target, const V
 
 // Enough for either call, with total and average.
 std::size_t cross_entropy_scratch_bytes(const Dims& x_shape);
+
+struct TokenLogprobOptions {
+  std::int64_t ignore_index = -100;
+  float temperature = 1;
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+};
+
+// `entropy` may be left out, and so may either of the backward's two gradients.
+void token_logprob(const ConstView& x, const ConstView& target, const View& logprob,
+                   const View& entropy, const TokenLogprobOptions& options = {});
+void token_logprob_backward(const ConstView& x, const ConstView& target, const ConstView& dlogprob,
+                            const ConstView& dentropy, const View& dx,
+                            const TokenLogprobOptions& options = {});
+
+struct DivergenceOptions {
+  float temperature = 1;
+  float beta = 0.5;  // the share of softmax(x) in the mixture; only Jensen-Shannon has one
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+};
+
+// Of softmax(x) from softmax(other). y and dy have one element for each row. Either of dx and
+// dother may be left out.
+void kl_divergence(const ConstView& x, const ConstView& other, const View& y,
+                   const DivergenceOptions& options = {});
+void js_divergence(const ConstView& x, const ConstView& other, const View& y,
+                   const DivergenceOptions& options = {});
+void kl_divergence_backward(const ConstView& x, const ConstView& other, const ConstView& dy,
+                            const View& dx, const View& dother,
+                            const DivergenceOptions& options = {});
+void js_divergence_backward(const ConstView& x, const ConstView& other, const ConstView& dy,
+                            const View& dx, const View& dother,
+                            const DivergenceOptions& options = {});
+
+struct TopkOptions {
+  bool smallest = false;
+  bool softmax = false;  // values receives the softmax of the winners
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+};
+
+// k is the length of the last axis of `indices`, from 1 to 1024. The winners come in order.
+void topk(const ConstView& x, const View& values, const View& indices,
+          const TopkOptions& options = {});
+
+// It reads the forward's `values` only if the options have softmax.
+void topk_backward(const ConstView& values, const ConstView& indices, const ConstView& dvalues,
+                   const View& dx, const TopkOptions& options = {});
 
 }  // namespace rowjit

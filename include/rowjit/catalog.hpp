@@ -1,4 +1,4 @@
-// The built-in operations, described for programs that handle any of them.
+// Operations, described for programs that handle any of them.
 #pragma once
 
 #include <limits>
@@ -14,7 +14,16 @@ namespace rowjit {
 enum class Role { input, output };
 
 // What a value varies with.
-enum class Extent { scalar, per_row, per_column, matrix };
+enum class Extent {
+  scalar,
+  per_row,
+  per_column,
+  matrix,
+  per_group,   // each row has one for every `group_columns` columns, and for any that remain
+  per_winner,  // each row has k
+};
+
+constexpr std::int64_t group_columns = 128;
 
 // A call has the optional tensors that it passes, and the optional numbers that differ from their
 // defaults. A Request has them as its options say, or else
@@ -28,10 +37,16 @@ struct Operand {
   Presence presence = Presence::required;
   std::string needs{};           // an optional operand without which this one makes no sense
   std::optional<DType> dtype{};  // by default; if unset, that of `needs` or else of the first
-  double default_value = 0;      // of a number that a call leaves out
+  double default_value = 0;      // of a number that a call leaves out; NaN if it must not
   std::string summary{};
   double least = -std::numeric_limits<double>::infinity();  // of a number
   double most = std::numeric_limits<double>::infinity();
+
+  // Those that a tensor may have. If empty: i32 and i64 if its default is one of them, and
+  // otherwise f32, f16 and bf16.
+  std::vector<DType> dtypes{};
+  bool may_be_shared = false;  // a per-row input may have no axes, and then serves every row
+  bool is_compiled = false;    // a kernel serves one value of this number, which a Request gives
 
   // Any other operand is a tensor. A scalar output is one with no axes.
   bool is_number() const { return extent == Extent::scalar && role == Role::input; }
@@ -46,6 +61,7 @@ struct OperationInfo {
   std::vector<Operand> operands{};  // the first is a matrix, and gives the call its shape
 };
 
+// The built-in ones.
 std::vector<OperationInfo> operations();
 
 // Throws if there is no such operation.

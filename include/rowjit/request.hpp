@@ -15,12 +15,13 @@
 namespace rowjit {
 
 struct Request {
-  std::string op{};
+  std::string op{};  // a built-in name, or what Formula::op gives
   std::int64_t cols = 0;
   DType dtype = DType::f32;  // of x, or whichever operand is first
 
   // Maps a tensor operand's name to "true", "false" or a dtype: {"weight", "f32"}.
-  // An optional number takes "true" or "false"; its value comes with each launch.
+  // An optional number takes "true" or "false"; its value comes with each launch. Only topk's k
+  // takes its value here.
   std::map<std::string, std::string> options{};
 
   // Only selects between the plans for few and for many rows (the default). Either takes any count.
@@ -47,7 +48,8 @@ inline std::size_t scratch_bytes(std::string_view op, ArgumentList arguments) {
   return scratch_bytes(op, Arguments(arguments));
 }
 
-// The operands that the kernel has, each with its dtype.
+// The operands that the kernel has, each with its dtype. A number that is compiled in has its value
+// as its default.
 std::vector<Operand> operands_of(const Request& request);
 
 // In the rare case that this plan spills registers, Runtime::kernel replaces it with a roomier one.

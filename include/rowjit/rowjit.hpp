@@ -5,6 +5,8 @@
 #include "rowjit/calls.hpp"
 #include "rowjit/catalog.hpp"
 #include "rowjit/error.hpp"
+#include "rowjit/formula.hpp"
+#include "rowjit/formula_builder.hpp"
 #include "rowjit/plan.hpp"
 #include "rowjit/reference.hpp"
 #include "rowjit/request.hpp"

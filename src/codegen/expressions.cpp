@@ -10,31 +10,43 @@
 namespace rowjit::detail {
 namespace {
 
-constexpr std::array<std::string_view, 14> reserved{"abs",  "at",   "exp",   "infinity", "log",
-                                                    "row",  "rows", "rsqrt", "sign",     "store",
-                                                    "sums", "tanh", "tile",  "where"};
+// Those that a built-in operation might want. A user's names end in an underscore, as no others do.
+constexpr std::array<std::string_view, 19> reserved{
+    "abs", "at",   "exp",   "floor", "infinity", "log",   "maximum", "minimum", "pow",  "round",
+    "row", "rows", "rsqrt", "sign",  "sqrt",     "store", "sums",    "tile",    "where"};
+
+// Past this, an expression gets a variable, so that lines stay readable.
+constexpr std::size_t longest_expression = 90;
 
 std::string type_of(const Operand& operand) {
   const DType dtype = operand.dtype.value();
   if (operand.is_number()) return dtype == DType::f32 ? "float" : std::string(name_of(dtype));
-  constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix"};
+  constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix", "PerGroup", "PerWinner"};
   return formatted("{}<{}{}>", shapes.at(static_cast<std::size_t>(operand.extent)),
-                   operand.role == Role::input ? "const " : "", name_of(dtype));
+                   operand.role == Role::input ? "const " : "", element_type(dtype));
 }
 
-std::string literal(float value) {
-  if (std::isnan(value)) return "not_a_number()";
-  if (std::isinf(value)) return value > 0 ? "infinity()" : "-infinity()";
-  const std::string digits = formatted("{}", value);
+std::string literal(Type type, double number) {
+  if (type == Type::integer) return formatted("{}LL", static_cast<std::int64_t>(number));
+  if (std::isnan(number)) return "not_a_number()";
+  if (std::isinf(number)) return number > 0 ? "infinity()" : "-infinity()";
+  const std::string digits = formatted("{}", static_cast<float>(number));
   return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
 }
 
 }  // namespace
 
-std::string Identifiers::claim(const std::string& wanted) {
+std::string_view element_type(DType dtype) {
+  return dtype == DType::boolean ? "boolean" : name_of(dtype);
+}
+
+std::string Identifiers::claim(std::string wanted) {
+  // C++ keeps names with two underscores in a row for itself.
+  const auto are_underscores = [](char a, char b) { return a == '_' && b == '_'; };
+  wanted.erase(std::unique(wanted.begin(), wanted.end(), are_underscores), wanted.end());
   std::string name = wanted;
   for (int n = 2; std::ranges::count(reserved, name) != 0 || !taken_.insert(name).second; ++n) {
-    name = formatted("{}_{}", wanted, n);
+    name = wanted.ends_with('_') ? formatted("{}{}_", wanted, n) : formatted("{}_{}", wanted, n);
   }
   return name;
 }
@@ -49,7 +61,7 @@ Expressions::Expressions(const Program& program, std::int64_t cols, Lines& out)
   // to it.
   for (const Operand& operand : program.operands) {
     const bool is_named_value = !operand.is_number() && !varies_by_column(operand.extent);
-    const char* suffix = !is_named_value ? "" : operand.role == Role::input ? "_in" : "_out";
+    const char* suffix = !is_named_value ? mark() : operand.role == Role::input ? "_in" : "_out";
     parameters_.push_back(identifiers_.claim(operand.name + suffix));
   }
   for (const Node& node : program.nodes) {
@@ -72,13 +84,20 @@ std::string Expressions::signature(const std::string& entry) const {
 std::string Expressions::declare_reduction(NodeId id) {
   const Node& node = program_.nodes[id];
   std::vector<std::string> parameters;
-  for (std::size_t i = 1; i < node.arguments.size(); ++i) {
+  const ReductionInfo& info = info_of(std::get<action::Reduce>(node.action).reduction);
+  for (std::size_t i = info.operands; i < node.arguments.size(); ++i) {
     parameters.push_back(row_value(node.arguments[i]));
   }
   std::string name = variable_name(id);
-  out_.add("{} {}{};", info_of(std::get<action::Reduce>(node.action).reduction).type, name,
+  out_.add("{} {}{};", info.type, name,
            parameters.empty() ? "" : formatted("{{{}}}", join(parameters, ", ")));
   texts_[id] = {name};
+  return name;
+}
+
+std::string Expressions::declare_group_max(NodeId id) {
+  std::string name = variable_name(id);
+  out_.add("GroupMax<Plan> {};", name);
   return name;
 }
 
@@ -106,7 +125,9 @@ std::vector<std::string> Expressions::pass(const std::vector<NodeId>& roots,
     const Node& node = program_.nodes[id];
     const auto* input = std::get_if<action::Input>(&node.action);
     const Text text = input != nullptr ? Text{reads.at(input->operand)} : spell(id);
-    texts_[id] = uses_here[id] > 1 || !node.name.empty() ? declare(id, text) : text;
+    const bool needs_name =
+        uses_here[id] > 1 || !node.name.empty() || text.code.size() > longest_expression;
+    texts_[id] = needs_name ? declare(id, text) : text;
   }
   std::vector<std::string> results;
   results.reserve(roots.size());
@@ -120,9 +141,11 @@ const Expressions::Text& Expressions::text_of(NodeId id) {
   if (node.is<action::Pick>()) return texts_[id] = declare_pick(id);
   const Text text = spell(id);
   const bool is_load = node.is<action::Input>() && node.extent == Extent::per_row;
-  const bool is_shared =
-      uses_[id] > 1 && (node.is<action::Apply>() || node.is<action::Round>() || node.is_late);
-  return texts_[id] = is_load || is_shared || !node.name.empty() ? declare(id, text) : text;
+  const bool is_shared = uses_[id] > 1 && (node.is<action::Apply>() || node.is<action::Round>() ||
+                                           node.is<action::Broadcast>() || node.is_late);
+  const bool needs_name =
+      is_load || is_shared || !node.name.empty() || text.code.size() > longest_expression;
+  return texts_[id] = needs_name ? declare(id, text) : text;
 }
 
 Expressions::Text Expressions::spell(NodeId id) {
@@ -133,11 +156,15 @@ Expressions::Text Expressions::spell(NodeId id) {
             const std::string& name = parameters_[input.operand];
             return Text{node.extent == Extent::scalar ? name : formatted("row.load({})", name)};
           },
-          [&](action::Constant constant) { return Text{literal(constant.value)}; },
-          [&](action::ColumnCount count) {
-            return Text{count.is_exact ? std::to_string(cols_)
-                                       : literal(static_cast<float>(cols_))};
+          [&](action::Constant constant) { return Text{literal(node.type, constant.value)}; },
+          [&](action::ColumnCount) { return Text{literal(node.type, static_cast<double>(cols_))}; },
+          [&](action::Broadcast) {
+            const NodeId value = node.arguments[0];
+            const bool widens =
+                varies_by_column(node.extent) && !varies_by_column(program_.nodes[value].extent);
+            return widens ? Text{formatted("at.spread({})", text_of(value).code)} : text_of(value);
           },
+          [&](action::GroupMax) { return Text{variable_name(id) + "[at]"}; },
           [&](action::ColumnIndex) { return Text{"at.columns()"}; },
           [&](action::SumRows sum) {
             const std::vector<NodeId> sums = program_.sums_of(sum.kind);
@@ -148,7 +175,7 @@ Expressions::Text Expressions::spell(NodeId id) {
           },
           [&](action::Apply call) { return spell_call(call.function, node.arguments); },
           [&](action::Round round) {
-            return Text{formatted("round_to<{}>({})", name_of(round.dtype),
+            return Text{formatted("round_to<{}>({})", element_type(round.dtype),
                                   text_of(node.arguments[0]).code)};
           },
           [&](action::Component component) {
@@ -169,15 +196,20 @@ Expressions::Text Expressions::spell_call(Function function, const std::vector<N
   for (const NodeId argument : arguments) {
     const Text& text = text_of(argument);
     // Floating-point operators do not associate, so a right operand keeps its parentheses.
-    const int needed = info.precedence + (parts.empty() ? 0 : 1);
+    // Around a comparison's operands and under a prefix, they spare the reader and the compiler
+    // doubt.
+    const bool is_left = parts.empty() && arguments.size() > 1 && info.typing != Typing::comparison;
+    const int needed = info.precedence + (is_left ? 0 : 1);
     const bool is_loose = info.precedence != 0 && text.precedence != 0 && text.precedence < needed;
     parts.push_back(is_loose ? formatted("({})", text.code) : text.code);
   }
   if (info.precedence == 0) return {formatted("{}({})", info.spelling, join(parts, ", "))};
+  if (parts.size() == 1) return {std::string(info.spelling) + parts[0], info.precedence};
   return {join(parts, formatted(" {} ", info.spelling)), info.precedence};
 }
 
 Expressions::Text Expressions::declare(NodeId id, const Text& text) {
+  if (program_.nodes[id].is<action::GroupMax>()) return text;
   const std::string name = variable_name(id);
   out_.add("const auto {} = {};", name, text.code);
   return {name};
@@ -202,8 +234,10 @@ std::string Expressions::variable_name(NodeId id) {
   if (!variables_[id].empty()) return variables_[id];
   const Node& node = program_.nodes[id];
   std::string wanted = node.name.empty() ? formatted("v{}", id) : node.name;
+  if (node.is<action::GroupMax>()) wanted = "group_max";
   if (const auto* input = std::get_if<action::Input>(&node.action)) {
-    wanted = program_.operands[input->operand].name + (varies_by_column(node.extent) ? "_at" : "");
+    wanted =
+        program_.operands[input->operand].name + (varies_by_column(node.extent) ? "_at" : mark());
   }
   return variables_[id] = identifiers_.claim(wanted);
 }

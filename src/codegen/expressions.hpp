@@ -12,10 +12,13 @@
 
 namespace rowjit::detail {
 
+// As the device library calls it.
+std::string_view element_type(DType dtype);
+
 // Hands out identifiers that differ from each other and from those that generated code uses.
 class Identifiers {
  public:
-  std::string claim(const std::string& wanted);
+  std::string claim(std::string wanted);
 
  private:
   std::set<std::string> taken_;
@@ -40,6 +43,8 @@ class Expressions {
   // Declares a reduction's variable, which its components then refer to.
   std::string declare_reduction(NodeId id);
 
+  std::string declare_group_max(NodeId id);
+
   // Declares the row values that a pass for `roots` uses. Call this before opening the pass.
   void prepare_pass(const std::vector<NodeId>& roots);
 
@@ -52,6 +57,7 @@ class Expressions {
     int precedence = 0;  // of its outermost operator; 0 if it needs no parentheses anywhere
   };
 
+  const char* mark() const { return program_.is_formula ? "_" : ""; }
   Text spell(NodeId id);
   Text spell_call(Function function, const std::vector<NodeId>& arguments);
   Text declare(NodeId id, const Text& text);

@@ -4,6 +4,7 @@
 
 #include "codegen/expressions.hpp"
 #include "codegen/row_kernel.hpp"
+#include "codegen/selection_kernel.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -14,6 +15,8 @@ std::string describe(const Program& program, std::int64_t cols) {
   for (const Operand& operand : program.operands) {
     if (!operand.is_number()) {
       parts.push_back(formatted("{} {}", operand.name, name_of(operand.dtype.value())));
+    } else if (operand.is_compiled) {
+      parts.push_back(formatted("{} {}", operand.name, operand.default_value));
     } else if (operand.presence != Presence::required) {
       parts.push_back(operand.name);
     }
@@ -40,24 +43,38 @@ std::string describe_storage(const KernelPlan& plan) {
                    counted(plan.tiles, "tile"), share);
 }
 
-void write_preamble(const Program& program, std::int64_t cols, const KernelPlan& plan,
-                    const KernelSource& source, Lines& out) {
+std::vector<const char*> headers_for(const Program& program, const KernelPlan& plan) {
+  if (program.selection) return {plan.listed_keys > 0 ? "shortlist" : "topk"};
+  std::vector headers{"kernel"};
+  if (!program.group_maxima().empty()) headers.push_back("groups");
+  if (program.sum_counts().columns > 0 && plan.alignment == Alignment::shifted)
+    headers.push_back("shifted_sums");
+  if (plan.stashed_tiles > 0) headers.push_back("stash");
+  if (program.sum_counts().any() || !program.outputs_of(Extent::scalar).empty())
+    headers.push_back("totals");
+  return headers;
+}
+
+void write_preamble(const Program& program, const KernelPlan& plan, const KernelSource& source,
+                    Lines& out) {
   out.add("// {}.", source.description);
   out.add("//");
   out.add("// {}", describe_sharing(plan));
   out.add("// {}", describe_storage(plan));
-  const bool is_shifted = plan.alignment == Alignment::shifted;
-  if (is_shifted) out.add("// Elements before and after the aligned vectors go one at a time.");
+  if (plan.alignment == Alignment::shifted)
+    out.add("// Elements before and after the aligned vectors go one at a time.");
   if (plan.stashed_tiles > 0) {
     out.add("// Shared memory keeps {} for later passes.", counted(plan.stashed_tiles, "tile"));
   }
   out.blank();
-  out.add("#include \"rowjit/kernel.cuh\"");
-  if (plan.stashed_tiles > 0) out.add("#include \"rowjit/stash.cuh\"");
-  if (program.sum_counts().any()) out.add("#include \"rowjit/totals.cuh\"");
+  for (const char* header : headers_for(program, plan))
+    out.add("#include \"rowjit/{}.cuh\"", header);
   out.blank();
   out.add("namespace rowjit::device {{");
   out.blank();
+}
+
+void write_plan(const Program& program, std::int64_t cols, const KernelPlan& plan, Lines& out) {
   out.open("struct Plan : PlainPlan {{");
   out.add("static constexpr u32 cols = {};", cols);
   out.add("static constexpr u32 vector_width = {};", plan.vector_width);
@@ -65,7 +82,7 @@ void write_preamble(const Program& program, std::int64_t cols, const KernelPlan&
   out.add("static constexpr u32 threads_per_row = {};", plan.threads_per_row);
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
-  if (is_shifted) out.add("static constexpr bool shifted = true;");
+  if (plan.alignment == Alignment::shifted) out.add("static constexpr bool shifted = true;");
   if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
   if (std::min(plan.fenced_vectors, plan.vectors_per_thread) !=
       std::min(KernelPlan{}.fenced_vectors, plan.vectors_per_thread)) {
@@ -81,6 +98,11 @@ void write_preamble(const Program& program, std::int64_t cols, const KernelPlan&
     }
     out.add("static constexpr bool sums_in_shared = {};", column_sum_bytes(program, plan) > 0);
     out.add("static constexpr u32 column_sums = {};", sums);
+  }
+  if (program.selection) {
+    out.add("static constexpr u32 k = {};", program.selection->k);
+    out.add("static constexpr bool smallest = {};", program.has("smallest"));
+    if (plan.listed_keys > 0) out.add("static constexpr u32 capacity = {};", plan.listed_keys);
   }
   out.close("}};");
   out.blank();
@@ -138,9 +160,11 @@ KernelSource generate(const Program& program, std::int64_t cols, const KernelPla
     source.after_rows = source.entry + "_after";
 
   Lines out;
-  write_preamble(program, cols, plan, source, out);
+  write_preamble(program, plan, source, out);
+  write_plan(program, cols, plan, out);
   if (!source.before_rows.empty()) write_kernel_before(program, cols, source.before_rows, out);
-  write_row_kernel(program, cols, plan, source.entry, out);
+  (program.selection ? write_selection_kernel : write_row_kernel)(program, cols, plan, source.entry,
+                                                                  out);
   if (!source.after_rows.empty()) write_kernel_after(program, cols, source.after_rows, out);
   out.blank();
   out.add("}}  // namespace rowjit::device");

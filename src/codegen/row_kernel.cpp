@@ -17,12 +17,7 @@ class RowKernel {
       : program_(program), cols_(cols), plan_(plan), out_(out), expressions_(program, cols, out) {}
 
   void write(const std::string& entry) {
-    const std::string cluster =
-        plan_.cluster > 1 ? formatted(" __cluster_dims__({}, 1, 1)", plan_.cluster) : "";
-    out_.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan_),
-             plan_.blocks_per_sm, cluster);
-    out_.open("{} {{", expressions_.signature(entry));
-    out_.add("ptx::follow_earlier_kernels();");
+    open_row_kernel(plan_, expressions_.signature(entry), out_);
     if (is_persistent()) {
       write_row_loop();
     } else {
@@ -42,7 +37,8 @@ class RowKernel {
       const auto output = std::ranges::find(program_.outputs, sum, &Output::value);
       const std::string name =
           expressions_.identifiers().claim(expressions_.parameter(output->operand) + "_sum");
-      out_.add("const ColumnSum<Plan, {}> {}(sums);", column_sums_.size(), name);
+      out_.add("const {}ColumnSum<Plan, {}> {}(sums);",
+               plan_.alignment == Alignment::shifted ? "Shifted" : "", column_sums_.size(), name);
       column_sums_.push_back(name);
     }
     out_.blank();
@@ -86,8 +82,8 @@ class RowKernel {
     if (is_held()) {
       out_.heading("Load");
       out_.add("const auto tile = row.tile();");
-      held_ = load_tiles(values_of_all_passes(), Extent::matrix);
-      if (plan_.holds_columns) held_.merge(load_tiles(values_of_all_passes(), Extent::per_column));
+      held_ = load_tiles(program_.all_passes(), Extent::matrix);
+      if (plan_.holds_columns) held_.merge(load_tiles(program_.all_passes(), Extent::per_column));
       if (plan_.locates_early) locate_outputs();
       out_.add("tile.loaded();");
     } else {
@@ -109,7 +105,7 @@ class RowKernel {
 
   void write_prefetch(Prefetch here) {
     if (plan_.prefetch != here) return;
-    std::vector<std::size_t> operands = program_.inputs_of(values_of_all_passes(), Extent::matrix);
+    std::vector<std::size_t> operands = program_.inputs_of(program_.all_passes(), Extent::matrix);
     operands.resize(std::min<std::size_t>(operands.size(), plan_.prefetched_inputs));
     if (operands.empty()) return;
     out_.open("row.look_ahead(rows, {}, [&](Row<Plan> row) {{",
@@ -130,8 +126,8 @@ class RowKernel {
       const std::string& parameter = expressions_.parameter(operand);
       const DType dtype = program_.operands[operand].dtype.value();
       stashes_[operand] = expressions_.identifiers().claim(parameter + "_stash");
-      out_.add("const Stash<Plan, {}, {}> {}({});", name_of(dtype), bytes_before, stashes_[operand],
-               parameter);
+      out_.add("const Stash<Plan, {}, {}> {}({});", element_type(dtype), bytes_before,
+               stashes_[operand], parameter);
       bytes_before += size_of(dtype) * plan_.vector_width;
     }
   }
@@ -142,8 +138,16 @@ class RowKernel {
     for (const NodeId id : program_.reductions_of(stage)) {
       names.push_back(expressions_.declare_reduction(id));
     }
-    write_pass(program_.reduced_values(stage), names, [&](std::size_t i, const std::string& value) {
-      out_.add("{}.add({});", names[i], value);
+    const std::vector<NodeId> roots = program_.reduced_values(stage);
+    write_pass(roots, names, [&](const ColumnReads& reads) {
+      write_visit(roots, reads, [&](auto value) {
+        auto name = names.begin();
+        for (const NodeId id : program_.reductions_of(stage)) {
+          const auto first = value;
+          value += info_of(std::get<action::Reduce>(program_.nodes[id].action).reduction).operands;
+          out_.add("{}.add({});", *name++, join({first, value}, ", "));
+        }
+      });
     });
     write_picks(stage);
     if (stage == program_.stages() && !program_.last_pass().empty()) await_picks();
@@ -170,7 +174,7 @@ class RowKernel {
 
   void write_stores() {
     out_.heading(is_held() || program_.last_pass().empty() ? "Store" : "Load again and store");
-    if (plan_.rows_per_block > 1) out_.add("if (row.is_spare()) return;");
+    if (program_.group_maxima().empty()) leave_if_spare();
     for (const Output& output : program_.outputs_of(Extent::per_row)) {
       const std::string value = expressions_.row_value(output.value);
       out_.add("if (row.is_leader()) row.store({}, {});", expressions_.parameter(output.operand),
@@ -182,19 +186,34 @@ class RowKernel {
                expressions_.row_value(program_.nodes[late_sums[i]].arguments[0]));
     }
     if (program_.last_pass().empty()) return;
-    const std::vector<Output> matrices = program_.outputs_of(Extent::matrix);
-    write_pass(program_.last_pass(), {}, [&](std::size_t i, const std::string& value) {
-      if (i < matrices.size()) {
-        out_.add("at.store({}, {});", expressions_.parameter(matrices[i].operand), value);
-      } else {
-        out_.add("{}.add(at, {});", column_sums_[i - matrices.size()], value);
-      }
+    write_pass(program_.last_pass(), {}, [&](const ColumnReads& reads) {
+      write_group_maxima(reads);
+      write_visit(program_.last_pass(), reads, [&](auto value) {
+        for (const Output& output : program_.streamed_outputs()) {
+          out_.add("at.store({}, {});", expressions_.parameter(output.operand), *value++);
+        }
+        for (const std::string& sum : column_sums_) out_.add("{}.add(at, {});", sum, *value++);
+      });
     });
   }
 
-  // Visits the row, and has `use` write a statement for the value of each root.
+  void leave_if_spare() {
+    if (plan_.rows_per_block > 1) out_.add("if (row.is_spare()) return;");
+  }
+
+  void write_group_maxima(const ColumnReads& reads) {
+    for (const NodeId id : program_.group_maxima()) {
+      const std::string name = expressions_.declare_group_max(id);
+      write_visit(program_.nodes[id].arguments, reads,
+                  [&](auto value) { out_.add("{}.add(at, {});", name, *value); });
+      out_.add("{}.merge();", name);
+    }
+    if (!program_.group_maxima().empty()) leave_if_spare();
+  }
+
+  // Has `on_tile` write what a pass for `roots` does with each tile of the row.
   void write_pass(const std::vector<NodeId>& roots, const std::vector<std::string>& reductions,
-                  const std::function<void(std::size_t, const std::string&)>& use) {
+                  const std::function<void(const ColumnReads&)>& on_tile) {
     expressions_.prepare_pass(roots);
     if (!is_held()) out_.open("row.stream([&](auto tile) {{");
     ColumnReads reads = is_held() ? held_ : load_tiles(roots, Extent::matrix);
@@ -202,11 +221,16 @@ class RowKernel {
     for (const std::size_t operand : program_.inputs_of(roots, Extent::per_column)) {
       reads.emplace(operand, formatted("at.load({})", expressions_.parameter(operand)));
     }
-    out_.open("tile.for_each([&](auto at) {{");
-    const std::vector<std::string> values = expressions_.pass(roots, reads);
-    for (std::size_t i = 0; i < values.size(); ++i) use(i, values[i]);
-    out_.close("}});");
+    on_tile(reads);
     if (!is_held()) out_.close("}}{}{});", reductions.empty() ? "" : ", ", join(reductions, ", "));
+  }
+
+  // Visits a tile, and has `use` write statements with the values of `roots`, given the first.
+  void write_visit(const std::vector<NodeId>& roots, const ColumnReads& reads,
+                   const std::function<void(std::vector<std::string>::const_iterator)>& use) {
+    out_.open("tile.for_each([&](auto at) {{");
+    use(expressions_.pass(roots, reads).begin());
+    out_.close("}});");
   }
 
   ColumnReads load_tiles(const std::vector<NodeId>& roots, Extent extent) {
@@ -226,14 +250,6 @@ class RowKernel {
     return reads;
   }
 
-  std::vector<NodeId> values_of_all_passes() const {
-    std::vector<NodeId> values = program_.last_pass();
-    for (int stage = 1; stage <= program_.stages(); ++stage) {
-      for (const NodeId value : program_.reduced_values(stage)) values.push_back(value);
-    }
-    return values;
-  }
-
   const Program& program_;
   std::int64_t cols_;
   const KernelPlan& plan_;
@@ -247,6 +263,15 @@ class RowKernel {
 };
 
 }  // namespace
+
+void open_row_kernel(const KernelPlan& plan, const std::string& signature, Lines& out) {
+  const std::string cluster =
+      plan.cluster > 1 ? formatted(" __cluster_dims__({}, 1, 1)", plan.cluster) : "";
+  out.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan),
+          plan.blocks_per_sm, cluster);
+  out.open("{} {{", signature);
+  out.add("ptx::follow_earlier_kernels();");
+}
 
 void write_row_kernel(const Program& program, std::int64_t cols, const KernelPlan& plan,
                       const std::string& entry, Lines& out) {

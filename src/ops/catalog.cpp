@@ -1,6 +1,6 @@
 #include "rowjit/catalog.hpp"
 
-#include "ops/operation.hpp"
+#include "ops/formula_operations.hpp"
 #include "program/interpreter.hpp"
 #include "program/overlap.hpp"
 #include "rowjit/reference.hpp"
@@ -14,8 +14,10 @@ const std::vector<Operation>& built_in_operations() {
   // Never destroyed: other threads and static destructors may still launch while the process exits.
   static const auto* const all = [] {
     auto* list = new std::vector<Operation>;
-    for (const auto& family : {softmax_operations(), reduce_operations(), norm_operations(),
-                               norm_backward_operations(), loss_operations()}) {
+    for (const auto& family :
+         {softmax_operations(), reduce_operations(), norm_operations(), norm_backward_operations(),
+          gated_norm_operations(), loss_operations(), shard_loss_operations(),
+          distribution_operations(), topk_operations()}) {
       list->insert(list->end(), family.begin(), family.end());
     }
     return list;
@@ -27,6 +29,7 @@ const Operation& find_operation(std::string_view name) {
   for (const Operation& operation : built_in_operations()) {
     if (operation.name == name) return operation;
   }
+  if (const Operation* formula = find_formula(name)) return *formula;
   reject("{}", unknown_name("operation", name, names_in(built_in_operations())));
 }
 

@@ -1,19 +1,15 @@
 #include <limits>
 
-#include "ops/operation.hpp"
-#include "rowjit/calls.hpp"
+#include "ops/logits.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit::detail {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 // A value that an option may bring. Without it, the arithmetic is left out of the program.
 using Maybe = std::optional<Value>;
-
-Value times(Value value, Maybe factor) { return factor ? value * *factor : value; }
 
 // With logits z, class weights w, V classes, smoothing a and z-loss weight L, a row's loss is
 //   (1 - a) w[t] (lse - z[t]) + (a / V) sum(w (lse - z)) + L lse^2,  where lse = logsumexp(z).
@@ -32,10 +28,6 @@ class CrossEntropy {
   }
 
  private:
-  Maybe option(const char* name) const {
-    return p_.has(name) ? Maybe(p_.input(name)) : std::nullopt;
-  }
-
   Value unless_ignored(Value value) const { return where(is_ignored_, p_.constant(0), value); }
 
   Value unless_padding(Value value, float otherwise) const {
@@ -43,16 +35,7 @@ class CrossEntropy {
   }
 
   Value if_target_is_a_class(Value value) const {
-    const Value nan = p_.constant(not_a_number);
-    const Value below_end =
-        where(less(target_, valid_.value_or(p_.exact_column_count())), value, nan);
-    return where(less(target_, p_.constant(0)), nan, below_end);
-  }
-
-  Maybe squash() const {
-    if (!softcap_) return std::nullopt;
-    const Value slope = (logit_scale_.value_or(one_) / *softcap_).named("to_unit");
-    return tanh(p_.input("x") * slope).named("squashed");
+    return detail::if_target_is_a_class(target_, valid_.value_or(p_.exact_column_count()), value);
   }
 
   Maybe target_weight() const {
@@ -67,7 +50,7 @@ class CrossEntropy {
 
   Maybe average_over() const {
     if (!p_.has("average")) return std::nullopt;
-    return sum_over_rows(unless_ignored(target_weight_.value_or(one_))).named("batch_weight");
+    return sum_before_rows(unless_ignored(target_weight_.value_or(one_))).named("batch_weight");
   }
 
   Value row_loss() const {
@@ -83,7 +66,7 @@ class CrossEntropy {
   }
 
   Value gradient(Maybe batch_weight) const {
-    Value upstream = times(option("dloss").value_or(one_), logit_scale_);
+    Value upstream = times(p_.optional_input("dloss").value_or(one_), logits_.scale());
     if (batch_weight) upstream = upstream / *batch_weight;
     upstream = if_target_is_a_class(upstream).named("upstream");
 
@@ -96,17 +79,15 @@ class CrossEntropy {
     Value dz =
         exp(z_ - max_) * share - where(equal(p_.column_index(), target_), pull, p_.constant(0));
     if (smoothing_) dz = dz - times((upstream * *on_each_).named("spread"), weight_);
-    return squashed_ ? dz * (one_ - *squashed_ * *squashed_) : dz;
+    return logits_.through_cap(dz);
   }
 
   ProgramBuilder& p_;
   const Value one_ = p_.constant(1);
-  const Maybe weight_ = option("class_weight");
-  const Maybe smoothing_ = option("label_smoothing");
-  const Maybe z_loss_ = option("z_loss");
-  const Maybe softcap_ = option("softcap");
-  const Maybe logit_scale_ = option("logit_scale");
-  const Maybe valid_ = option("valid_cols");
+  const Maybe weight_ = p_.optional_input("class_weight");
+  const Maybe smoothing_ = p_.optional_input("label_smoothing");
+  const Maybe z_loss_ = p_.optional_input("z_loss");
+  const Maybe valid_ = p_.optional_input("valid_cols");
 
   const Value target_ = p_.input("target");
   const Value is_ignored_ = equal(target_, p_.input("ignore_index")).named("is_ignored");
@@ -117,8 +98,8 @@ class CrossEntropy {
       smoothing_ ? Maybe((*smoothing_ / classes_).named("on_each")) : std::nullopt;
   const Value all_weight_ = weight_ ? row_sum(unless_padding(*weight_, 0)) : classes_;
 
-  const Maybe squashed_ = squash();
-  const Value z_ = squashed_ ? *squashed_ * *softcap_ : times(p_.input("x"), logit_scale_);
+  const Logits logits_{p_};
+  const Value z_ = logits_.z();
   const MaxSumExp softmax_ = row_max_sum_exp(unless_padding(z_, -infinity));
   const Value max_ = softmax_.max.named("peak");
   const Value log_sum_ = log(softmax_.sum).named("log_sum");
@@ -144,35 +125,25 @@ void validate(const Operation& operation, const Binding& binding) {
 }
 
 std::vector<Operand> operands_with(const std::vector<Operand>& own) {
-  const auto ignore_index = static_cast<double>(CrossEntropyOptions{}.ignore_index);
-  std::vector<Operand> operands{
-      tensor_input("x", Extent::matrix, "the logits"),
-      with_dtype(DType::i64, tensor_input("target", Extent::per_row, "the right column")),
+  std::vector<Operand> operands =
+      joined({tensor_input("x", Extent::matrix, "the logits")}, target_operands());
+  operands.push_back(usually_absent(with_dtype(
+      DType::f32, tensor_input("class_weight", Extent::per_column, "multiplies a class's loss"))));
+  operands = joined(joined(operands, regularizer_operands()), logit_operands());
+  operands.push_back(with_range(
+      0, infinity,
       with_dtype(DType::i64,
-                 scalar_input("ignore_index", ignore_index, "a target whose loss is 0")),
-      usually_absent(with_dtype(DType::f32, tensor_input("class_weight", Extent::per_column,
-                                                         "multiplies a class's loss"))),
-      with_range(0, 1, optional_number("label_smoothing", 0, "the share that goes to all classes")),
-      optional_number("z_loss", 0, "the weight of logsumexp^2"),
-      with_range(0, infinity, optional_number("softcap", 0, "c in c tanh(logit / c); 0 for none")),
-      optional_number("logit_scale", 1, "multiplies x, before the cap"),
-      with_range(0, infinity,
-                 with_dtype(DType::i64, optional_number("valid_cols", 0,
-                                                        "later columns are padding; 0 for none"))),
-      switch_input("average", "divides total and dx by the weight of the targets"),
-  };
-  operands.insert(operands.end(), own.begin(), own.end());
-  return operands;
+                 optional_number("valid_cols", 0, "later columns are padding; 0 for none"))));
+  operands.push_back(switch_input("average", "divides total and dx by the weight of the targets"));
+  return joined(operands, own);
 }
 
 }  // namespace
 
 std::vector<Operation> loss_operations() {
   const Operand dx = tensor_output("dx", Extent::matrix, "the gradient of x");
-  const Operand dloss = usually_absent(
-      with_dtype(DType::f32, tensor_input("dloss", Extent::per_row, "multiplies each row of dx")));
-  const Operand loss = with_dtype(
-      DType::f32, tensor_output("loss", Extent::per_row, "NaN if the target is out of range"));
+  const Operand dloss = usually_absent(row_input("dloss", "multiplies each row of dx"));
+  const Operand loss = row_output("loss", "NaN if the target is out of range");
   const Operand total = usually_absent(
       with_dtype(DType::f32, tensor_output("total", Extent::scalar, "the sum of loss")));
   return {

@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <limits>
+
 #include "ops/operation.hpp"
 #include "rowjit/calls.hpp"
+#include "support/elements.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -29,26 +33,49 @@ Value affine(ProgramBuilder& p, Value y) {
   return p.has("bias") ? y + p.input("bias") : y;
 }
 
-void rms_norm(ProgramBuilder& p) {
+struct Normalized {
+  Value y;
+  Value rstd;
+  std::optional<Value> mean{};
+  std::optional<Value> largest{};  // of abs(y), if the norm's own exchange can bring it
+};
+
+Normalized rms_norm(ProgramBuilder& p) {
   const Value eps = p.input("eps");
   const Value x = add_residual(p);
   const Value rstd = rsqrt(row_mean(x * x) + eps).named("rstd");
-  p.output("y", affine(p, x * rstd));
-  p.output("rstd", rstd);
+  const Value y = affine(p, x * rstd);
+  if (p.has("bias") || p.has("round_before_weight")) return {y, rstd};
+  return {y, rstd, {}, row_max(abs(affine(p, x))) * rstd};
 }
 
-void layer_norm(ProgramBuilder& p) {
+Normalized layer_norm(ProgramBuilder& p) {
   const Value x = add_residual(p);
-  const auto [mean, variance] = row_moments(x);
-  const Value rstd = rsqrt(variance + p.input("eps")).named("rstd");
-  p.output("y", affine(p, (x - mean.named("mean")) * rstd));
-  p.output("mean", mean);
-  p.output("rstd", rstd);
+  const Moments moments = row_moments(x);
+  const Value rstd = rsqrt(moments.variance + p.input("eps")).named("rstd");
+  return {affine(p, (x - moments.mean.named("mean")) * rstd), rstd, moments.mean};
+}
+
+void output(ProgramBuilder& p, const Normalized& normalized, Value y) {
+  p.output("y", y);
+  if (normalized.mean) p.output("mean", *normalized.mean);
+  p.output("rstd", normalized.rstd);
+}
+
+Value quantization_scale(ProgramBuilder& p, const Normalized& normalized) {
+  if (p.has("static_scale")) return p.input("static_scale");
+  const bool by_group = p.has("group_scale");
+  const Value magnitude = abs(normalized.y);
+  const Value largest =
+      by_group ? group_max(magnitude) : normalized.largest.value_or(row_max(magnitude));
+  const Value fitted = largest * (1 / largest_quantized(p.dtype_of("y")));
+  const Value scale = maximum(fitted, std::numeric_limits<float>::min()).named("step");
+  p.output(by_group ? "group_scale" : "scale", scale);
+  return scale;
 }
 
 Operand statistic(std::string name, std::string summary) {
-  return usually_absent(
-      with_dtype(DType::f32, tensor_output(std::move(name), Extent::per_row, std::move(summary))));
+  return usually_absent(row_output(std::move(name), std::move(summary)));
 }
 
 std::vector<Operand> norm_operands(float eps, const std::vector<Operand>& statistics) {
@@ -65,22 +92,51 @@ std::vector<Operand> norm_operands(float eps, const std::vector<Operand>& statis
       needing("residual",
               usually_present(tensor_output("residual_out", Extent::matrix, "x + residual"))),
   };
-  operands.insert(operands.end(), statistics.begin(), statistics.end());
-  return operands;
+  return joined(std::move(operands), statistics);
+}
+
+using Norm = Normalized (*)(ProgramBuilder&);
+
+Operation plain(OperationInfo info, Norm norm) {
+  return {std::move(info), [norm](ProgramBuilder& p) {
+            const Normalized normalized = norm(p);
+            output(p, normalized, normalized.y);
+          }};
+}
+
+Operation quantized(OperationInfo info, Norm norm) {
+  info.summary = "y = " + info.name + "(x) / scale, in 8 bits";
+  info.name = "quantized_" + info.name;
+  Operand& y = *std::ranges::find(info.operands, "y", &Operand::name);
+  y.dtype = DType::e4m3;
+  y.dtypes = {DType::e4m3, DType::e5m2, DType::i8};
+  info.operands.push_back(usually_present(row_output("scale", "fitted to each row")));
+  info.operands.push_back(usually_absent(with_dtype(
+      DType::f32, tensor_output("group_scale", Extent::per_group, "fitted to each 128 columns"))));
+  info.operands.push_back(usually_absent(shareable(row_input("static_scale", "not fitted"))));
+  // A scale that was rounded for its output would not be the one that was used.
+  for (Operand& scale : std::span(info.operands).last(3)) scale.dtypes = {DType::f32};
+
+  const auto define = [norm](ProgramBuilder& p) {
+    const Normalized normalized = norm(p);
+    const Value inverse = (1 / quantization_scale(p, normalized)).named("inverse");
+    output(p, normalized, normalized.y * inverse);
+  };
+  return {std::move(info), define, nullptr, {"scale", "group_scale", "static_scale"}};
 }
 
 }  // namespace
 
 std::vector<Operation> norm_operations() {
-  return {
-      {{"rms_norm", "y = x / sqrt(mean(x^2) + eps) * (weight + weight_offset) + bias",
-        norm_operands(RmsNormOptions{}.eps, {statistic("rstd", "1 / sqrt(mean(x^2) + eps)")})},
-       rms_norm},
-      {{"layer_norm", "y = (x - mean(x)) / sqrt(var(x) + eps) * (weight + weight_offset) + bias",
-        norm_operands(LayerNormOptions{}.eps,
-                      {statistic("mean", "mean(x)"), statistic("rstd", "1 / sqrt(var(x) + eps)")})},
-       layer_norm},
-  };
+  const OperationInfo rms{
+      "rms_norm", "y = x / sqrt(mean(x^2) + eps) * (weight + weight_offset) + bias",
+      norm_operands(RmsNormOptions{}.eps, {statistic("rstd", "1 / sqrt(mean(x^2) + eps)")})};
+  const OperationInfo layer{
+      "layer_norm", "y = (x - mean(x)) / sqrt(var(x) + eps) * (weight + weight_offset) + bias",
+      norm_operands(LayerNormOptions{}.eps,
+                    {statistic("mean", "mean(x)"), statistic("rstd", "1 / sqrt(var(x) + eps)")})};
+  return {plain(rms, rms_norm), plain(layer, layer_norm), quantized(rms, rms_norm),
+          quantized(layer, layer_norm)};
 }
 
 }  // namespace rowjit::detail

@@ -50,9 +50,7 @@ std::vector<Operand> operands_with(const std::vector<std::string>& statistics) {
       usually_absent(tensor_output("dbias", Extent::per_column, "summed over rows")),
   };
   for (const std::string& name : statistics) {
-    operands.insert(
-        operands.begin() + 2,
-        with_dtype(DType::f32, tensor_input(name, Extent::per_row, "as the forward saved it")));
+    operands.insert(operands.begin() + 2, row_input(name, "as the forward saved it"));
   }
   return operands;
 }

@@ -1,7 +1,11 @@
 #include "ops/operation.hpp"
 
+#include <algorithm>
+#include <charconv>
 #include <utility>
 
+#include "program/numbers.hpp"
+#include "program/rewrite.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -39,52 +43,99 @@ Setting parse_setting(const Operation& operation, const Operand& operand, const 
   }
 }
 
+std::int64_t compiled_number(const Operation& operation, const Operand& operand,
+                             const std::string& text) {
+  std::int64_t number = 0;
+  const char* const end = text.data() + text.size();
+  if (const auto result = std::from_chars(text.data(), end, number);
+      result.ptr != end || result.ec != std::errc{}) {
+    reject("{}: option {} takes a whole number, not {}", operation.name, operand.name, quote(text));
+  }
+  return bind_number(operation, operand, number).integer;
+}
+
+void require_complete(const Operation& operation, const Signature& signature) {
+  const auto has = [&](const std::string& operand) {
+    return signature[operand_index(operation, operand)].has_value();
+  };
+  if (!operation.one_of.empty() && std::ranges::count_if(operation.one_of, has) != 1) {
+    reject("{}: it needs exactly one of {}", operation.name, alternatives(operation.one_of));
+  }
+  for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+    if (operation.operands[i].role == Role::output && signature[i]) return;
+  }
+  reject("{}: all of its outputs are left out", operation.name);
+}
+
 }  // namespace
 
 Binding Operation::bind(const Given& given) const {
   Binding binding(*this, given);
+  require_complete(*this, binding.signature());
   if (validate != nullptr) validate(*this, binding);
   return binding;
 }
 
 Signature Operation::signature(DType dtype,
                                const std::map<std::string, std::string>& options) const {
+  Signature result;
   std::array<std::optional<Setting>, max_operands> settings;
   for (const auto& [option, text] : options) {
     const std::size_t index = operand_index(*this, option);
     if (index == 0) reject("{}: {} takes the kernel's dtype, and is not an option", name, option);
-    settings[index] = parse_setting(*this, operands[index], text);
+    if (operands[index].is_compiled) {
+      result.compiled_number = compiled_number(*this, operands[index], text);
+    } else {
+      settings[index] = parse_setting(*this, operands[index], text);
+    }
   }
+  const auto is_chosen = [&](const std::string& operand) {
+    return settings[operand_index(*this, operand)].value_or(Setting{false}).is_present;
+  };
+  if (std::ranges::any_of(one_of, is_chosen) && !is_chosen(one_of.front())) {
+    settings[operand_index(*this, one_of.front())] = Setting{false};
+  }
+  settings[0] = Setting{true, dtype};
 
-  Signature result;
+  // What follows an 8-bit matrix is not itself meant to have 8 bits.
+  const DType usual = dtype <= DType::bf16 ? dtype : DType::f32;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Operand& operand = operands[i];
     const Setting setting =
         settings[i].value_or(Setting{operand.presence != Presence::usually_absent});
     if (!setting.is_present) continue;
     const auto inherited =
-        operand.needs.empty() ? dtype : result[operand_index(*this, operand.needs)];
+        operand.needs.empty() ? usual : result[operand_index(*this, operand.needs)];
     if (!inherited) {
       if (settings[i]) reject("{}: {} needs {}", name, operand.name, operand.needs);
       continue;
     }
     const DType chosen = setting.dtype.value_or(operand.dtype.value_or(*inherited));
     require_valid_dtype(*this, operand, chosen);
-    // Throws for a number that is no dtype, which would spill into another operand's field.
-    size_of(chosen);
     result.add(i, chosen);
+    if (operand.is_compiled && !options.contains(operand.name)) {
+      result.compiled_number = static_cast<std::int64_t>(operand.default_value);
+    }
   }
+  require_complete(*this, result);
   return result;
 }
 
 Program Operation::program(const Signature& signature) const {
   std::vector<Operand> present;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (const auto dtype = signature[i]) present.push_back(with_dtype(*dtype, operands[i]));
+    const auto dtype = signature[i];
+    if (!dtype) continue;
+    Operand& operand = present.emplace_back(with_dtype(*dtype, operands[i]));
+    if (operand.is_compiled) operand.default_value = static_cast<double>(signature.compiled_number);
   }
   ProgramBuilder builder(name, std::move(present));
   define(builder);
-  return std::move(builder).finish();
+  Program program = std::move(builder).finish();
+  if (formula_id.empty()) return program;
+  program = rewrite(program);
+  program.is_formula = true;
+  return program;
 }
 
 Operand tensor_input(std::string name, Extent extent, std::string summary) {
@@ -95,6 +146,15 @@ Operand tensor_output(std::string name, Extent extent, std::string summary) {
   Operand operand = tensor_input(std::move(name), extent, std::move(summary));
   operand.role = Role::output;
   return operand;
+}
+
+Operand row_input(std::string name, std::string summary) {
+  return with_dtype(DType::f32, tensor_input(std::move(name), Extent::per_row, std::move(summary)));
+}
+
+Operand row_output(std::string name, std::string summary) {
+  return with_dtype(DType::f32,
+                    tensor_output(std::move(name), Extent::per_row, std::move(summary)));
 }
 
 Operand scalar_input(std::string name, double default_value, std::string summary) {
@@ -125,6 +185,11 @@ Operand switch_input(std::string name, std::string summary) {
       0, 1, with_dtype(DType::i64, optional_number(std::move(name), 0, std::move(summary))));
 }
 
+std::vector<Operand> joined(std::vector<Operand> operands, const std::vector<Operand>& more) {
+  operands.insert(operands.end(), more.begin(), more.end());
+  return operands;
+}
+
 Operand usually_absent(Operand operand) {
   operand.presence = Presence::usually_absent;
   return operand;
@@ -132,6 +197,11 @@ Operand usually_absent(Operand operand) {
 
 Operand usually_present(Operand operand) {
   operand.presence = Presence::usually_present;
+  return operand;
+}
+
+Operand shareable(Operand operand) {
+  operand.may_be_shared = true;
   return operand;
 }
 

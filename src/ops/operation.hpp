@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "program/binding.hpp"
-#include "program/builder.hpp"
+#include "program/values.hpp"
 
 namespace rowjit::detail {
 
@@ -17,6 +17,14 @@ struct Operation : OperationInfo {
 
   // Throws for arguments that are wrong only together, whatever their addresses. May be null.
   void (*validate)(const Operation&, const Binding&) = nullptr;
+
+  // Optional operands of which a call has exactly one. A request that names none has the first.
+  std::vector<std::string> one_of{};
+
+  // Formulas can share a name, so they go by this. Empty for a built-in operation.
+  std::string formula_id{};
+
+  const std::string& id() const { return formula_id.empty() ? name : formula_id; }
 
   Binding bind(const Given& given) const;
   Binding bind(Arguments arguments) const { return bind(Given(*this, arguments)); }
@@ -32,11 +40,15 @@ std::vector<Operation> softmax_operations();
 std::vector<Operation> reduce_operations();
 std::vector<Operation> norm_operations();
 std::vector<Operation> norm_backward_operations();
+std::vector<Operation> gated_norm_operations();
 std::vector<Operation> loss_operations();
+std::vector<Operation> shard_loss_operations();
+std::vector<Operation> distribution_operations();
+std::vector<Operation> topk_operations();
 
 const std::vector<Operation>& built_in_operations();
 
-// Throws if there is none.
+// By its id. Throws if there is none.
 const Operation& find_operation(std::string_view name);
 
 // Shorthand for the lists of operands.
@@ -45,15 +57,22 @@ Operand tensor_output(std::string name, Extent extent, std::string summary);
 Operand scalar_input(std::string name, double default_value, std::string summary);
 Operand with_range(double least, double most, Operand operand);
 
+// One f32 for each row.
+Operand row_input(std::string name, std::string summary);
+Operand row_output(std::string name, std::string summary);
+
 // A number that is compiled out while it has its default value.
 Operand optional_number(std::string name, double default_value, std::string summary);
 
 // An optional number that is 0 or 1.
 Operand switch_input(std::string name, std::string summary);
 
+std::vector<Operand> joined(std::vector<Operand> operands, const std::vector<Operand>& more);
+
 Operand usually_absent(Operand operand);
 Operand usually_present(Operand operand);
 Operand with_dtype(DType dtype, Operand operand);
+Operand shareable(Operand operand);
 Operand needing(std::string needs, Operand operand);
 
 }  // namespace rowjit::detail

@@ -1,16 +1,7 @@
-#include <limits>
-
 #include "ops/operation.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-Value row_logsumexp(Value x) {
-  const auto [max, sum] = row_max_sum_exp(x);
-  // An infinite maximum makes the sum NaN, by way of inf - inf.
-  const Value infinity = x.builder->constant(std::numeric_limits<float>::infinity());
-  return where(equal(max.named("peak"), infinity), max, max + log(sum));
-}
 
 // Unlike row_mean, it gives exactly 1 for a row of ones.
 Value exact_mean(Value x) {
@@ -43,6 +34,11 @@ std::vector<Operation> reduce_operations() {
       reduction("mean", "y = the mean of each row", exact_mean),
       reduction("max", "y = the largest element of each row, or NaN if it has one", row_max),
       reduction("min", "y = the smallest element of each row, or NaN if it has one", row_min),
+      {{"argmax",
+        "y = the first column that has the row's largest element, or a NaN",
+        {tensor_input("x", Extent::matrix, "the rows"),
+         with_dtype(DType::i64, tensor_output("y", Extent::per_row, "the column"))}},
+       [](ProgramBuilder& p) { p.output("y", row_argmax(p.input("x"))); }},
       {{"logsumexp_backward",
         "dx = dy softmax(x)",
         {tensor_input("x", Extent::matrix, "the rows"),

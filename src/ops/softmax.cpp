@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "ops/operation.hpp"
 
 namespace rowjit::detail {
@@ -8,11 +10,35 @@ struct Shifted {
   Value sum;       // of exp(exponent)
 };
 
-// The scale's size applies after the maximum is subtracted, so that scale * x cannot overflow.
+constexpr double largest = std::numeric_limits<float>::max();
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+// At a temperature of 0, the largest logits share all of the probability.
+Value scale_of(ProgramBuilder& p) {
+  if (!p.has("temperature")) return p.input("scale");
+  const Value quotient = p.input("scale") / p.input("temperature");
+  return minimum(maximum(quotient, -largest), p.constant(largest)).named("row_scale");
+}
+
+Value within_length(ProgramBuilder& p, Value x, double otherwise) {
+  return p.has("length") ? where(less(p.column_index(), p.input("length")), x, otherwise) : x;
+}
+
 Shifted shift(ProgramBuilder& p) {
-  const Value direction = sign(p.input("scale")).named("direction");
-  const Value rate = abs(p.input("scale")).named("rate");
-  const Value x = p.input("x") * direction;
+  const Value scale = scale_of(p);
+  if (p.has("mask")) {
+    const Value scaled = p.input("x") * scale;
+    const Value x = within_length(p, scaled + p.input("mask"), -infinity);
+    const auto [max, sum] = row_max_sum_exp(x);
+    return {x - max.named("peak"), sum};
+  }
+  // The scale's size applies after the maximum is subtracted, so that scale * x cannot overflow.
+  const Value direction = sign(scale).named("direction");
+  // A rate of 0 would turn the -inf past the length into NaN. The direction is 0 then anyway.
+  const Value size =
+      p.has("length") ? maximum(abs(scale), std::numeric_limits<float>::min()) : abs(scale);
+  const Value rate = size.named("rate");
+  const Value x = within_length(p, p.input("x") * direction, -infinity);
   const auto [max, sum] = row_max_sum_exp(x, rate);
   return {(x - max.named("peak")) * rate, sum};
 }
@@ -28,32 +54,47 @@ void log_softmax(ProgramBuilder& p) {
   p.output("y", exponent - log(sum).named("log_sum"));
 }
 
+void output_gradients(ProgramBuilder& p, Value of_logits) {
+  const Value dz = within_length(p, of_logits, 0);
+  p.output("dx", dz * scale_of(p));
+  p.output("dmask", dz);
+}
+
 void softmax_backward(ProgramBuilder& p) {
   const Value y = p.input("y");
   const Value dy = p.input("dy");
   const Value expected = row_sum(y * dy).named("expected");
-  p.output("dx", (dy - expected) * y * p.input("scale"));
+  output_gradients(p, (dy - expected) * y);
 }
 
 void log_softmax_backward(ProgramBuilder& p) {
   const Value dy = p.input("dy");
   const Value outflow = row_sum(dy).named("outflow");
-  p.output("dx", (dy - exp(p.input("y")) * outflow) * p.input("scale"));
+  output_gradients(p, dy - exp(p.input("y")) * outflow);
 }
 
 }  // namespace
 
 std::vector<Operation> softmax_operations() {
+  const Operand temperature = usually_absent(shareable(row_input("temperature", "divides x")));
+  const Operand length = usually_absent(shareable(with_dtype(
+      DType::i64, tensor_input("length", Extent::per_row, "later columns count as -inf"))));
   const std::vector<Operand> operands{
       tensor_input("x", Extent::matrix, "the logits"),
       scalar_input("scale", 1, "multiplies x"),
       tensor_output("y", Extent::matrix, "the result"),
+      temperature,
+      usually_absent(tensor_input("mask", Extent::matrix, "added to the scaled x")),
+      length,
   };
   const std::vector<Operand> backward_operands{
       tensor_input("y", Extent::matrix, "the forward's result"),
       tensor_input("dy", Extent::matrix, "its gradient"),
       scalar_input("scale", 1, "the forward's scale"),
       tensor_output("dx", Extent::matrix, "the gradient of the logits"),
+      temperature,
+      length,
+      usually_absent(tensor_output("dmask", Extent::matrix, "the gradient of the mask")),
   };
   return {
       {{"softmax", "y = exp(scale x) / sum(exp(scale x))", operands}, softmax},

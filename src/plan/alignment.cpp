@@ -8,6 +8,9 @@
 namespace rowjit::detail {
 namespace {
 
+// Sixteen floats at a time would take more registers than the wider access saves.
+constexpr std::size_t narrowest_element = 2;
+
 // A shift, because a division would show in the time of a call.
 int elements_in_vector(std::size_t element_bytes) {
   return vector_bytes >> std::countr_zero(element_bytes);
@@ -21,7 +24,7 @@ std::uint64_t position_of(const BoundOperand& bound) {
 }  // namespace
 
 int full_vector_width(const Program& program) {
-  std::size_t widest = 1;
+  std::size_t widest = narrowest_element;
   for (const Operand& operand : program.operands) {
     if (operand.extent == Extent::matrix) widest = std::max(widest, size_of(operand.dtype.value()));
   }
@@ -29,7 +32,7 @@ int full_vector_width(const Program& program) {
 }
 
 int full_vector_width(const OperationInfo& operation, Signature signature) {
-  std::size_t widest = 1;
+  std::size_t widest = narrowest_element;
   for (std::size_t i = 0; i < operation.operands.size(); ++i) {
     const auto dtype = signature[i];
     if (dtype && operation.operands[i].extent == Extent::matrix) {
@@ -49,7 +52,7 @@ Alignment alignment_of(const Binding& binding, int width) {
       if (operands[i].operand->role == Role::output) continue;
       std::uint64_t starts = position_of(operands[i]);
       for (const RowAxis& axis : binding.axes()) starts |= axis.strides[i];
-      offsets |= starts & (elements_in_vector(operands[i].element_bytes) - 1);
+      offsets |= starts & (std::min(elements_in_vector(operands[i].element_bytes), width) - 1);
     } else if (operands[i].operand->extent == Extent::matrix) {
       const std::uint64_t position = position_of(operands[i]);
       offsets |= position;

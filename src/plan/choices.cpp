@@ -43,6 +43,11 @@ void require_each_valid(const Program& program, const Problem& problem) {
 
 }  // namespace
 
+Alignment alignment_for(const Problem& problem, int width) {
+  if (width == 1) return Alignment::unaligned;
+  return problem.cols % width != 0 ? Alignment::shifted : problem.alignment;
+}
+
 void require_valid_choices(const Program& program, const Problem& problem) {
   require_each_valid(program, problem);
   const PlanChoices& choices = problem.choices;

@@ -5,6 +5,7 @@
 
 #include "plan/alignment.hpp"
 #include "plan/choices.hpp"
+#include "plan/selection_planner.hpp"
 #include "plan/staging.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/errors.hpp"
@@ -52,6 +53,15 @@ class Planner {
     require_valid_choices(program_, problem_);
     choose_vectors();
     choose_storage();
+    // A vector of a shifted row may straddle two groups, and only shared memory can keep sums by
+    // column.
+    const bool streams_sums = cost_.sum_bytes > 0 && plan_.storage == Storage::streamed;
+    if (plan_.alignment == Alignment::shifted && (has_groups_ || streams_sums)) {
+      can_shift_ = false;
+      plan_.reasons.clear();
+      choose_vectors();
+      choose_storage();
+    }
     spread_row();
     choose_rows_per_block();
     choose_column_loads();
@@ -69,18 +79,14 @@ class Planner {
   }
 
   void choose_vectors() {
-    // A thread can keep a column's sum only if it has the same columns in every row.
-    const bool sums_columns = program_.sum_counts().columns > 0;
-    const bool is_unaligned = problem_.alignment == Alignment::unaligned ||
-                              (sums_columns && problem_.alignment == Alignment::shifted);
+    const bool is_unaligned = problem_.alignment == Alignment::unaligned || !can_shift_;
     const int width =
         choices_.vector_width.value_or(is_unaligned ? 1 : full_vector_width(program_));
     plan_.vector_width = width;
-    plan_.alignment = width == 1                   ? Alignment::unaligned
-                      : problem_.cols % width != 0 ? Alignment::shifted
-                                                   : problem_.alignment;
-    if (sums_columns && plan_.alignment == Alignment::shifted) {
-      reject("{}: sums over rows need aligned rows, or vector_width 1", program_.name);
+    plan_.alignment = alignment_for(problem_, width);
+    if (!can_shift_ && plan_.alignment == Alignment::shifted) {
+      reject("{}: {} need aligned rows, or vector_width 1", program_.name,
+             has_groups_ ? "groups of columns" : "sums over streamed rows");
     }
     vectors_ = std::max<std::int64_t>(1, problem_.cols / width);
     cost_ = VectorCost(program_, width);
@@ -104,9 +110,14 @@ class Planner {
   }
 
   // Blocks shrink until the pinned number of them leaves the row as many registers as the work.
+  // Many matrices or sums shrink them until a thread has room for one vector of each.
   int largest_block() const {
-    const int threads = problem_.target->registers_per_sm /
-                        (choices_.blocks_per_sm.value_or(1) * 2 * least_working_registers);
+    const int registers =
+        2 * std::max(least_working_registers, cost_.registers) + registers_for(shortfalls_ / 2);
+    const int threads =
+        std::min(problem_.target->registers_per_sm / registers,
+                 problem_.target->shared_bytes_per_sm * 3 / 4 / std::max(1, cost_.sum_bytes)) /
+        choices_.blocks_per_sm.value_or(1);
     return std::clamp(threads / warp_size * warp_size, warp_size, max_threads_per_block);
   }
 
@@ -137,12 +148,14 @@ class Planner {
         choices_.vectors_per_thread.value_or(most_vectors(most_threads()));
     const bool fits = vectors_ <= capacity;
     const bool revisits = program_.revisits_row();
+    // Streamed sums go through scratch, which is far slower than shared memory.
+    const bool should_hold = revisits || cost_.sum_bytes > 0;
     if (choices_.storage == Storage::registers && !fits) {
       reject("{}: storage in registers holds at most {} columns with these choices, not {}",
              program_.name, capacity * plan_.vector_width, problem_.cols);
     }
     plan_.storage =
-        choices_.storage.value_or(revisits && fits ? Storage::registers : Storage::streamed);
+        choices_.storage.value_or(should_hold && fits ? Storage::registers : Storage::streamed);
 
     const Access held = cost_.sum_bytes > 0 ? Access::accumulate : Access::hold;
     const Access streamed = revisits ? Access::read_again : Access::read_once;
@@ -214,6 +227,7 @@ class Planner {
                                is_held && blocks > plan_.cluster ? most_threads() : block_threads);
     plan_.threads_per_row =
         choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
+    if (has_groups_) fit_groups();
 
     if (is_held && cost_.sum_bytes > 0 && plan_.cluster == 1 && plan_.vector_width == 8 &&
         problem_.regime == Regime::many_rows && choices_ == PlanChoices{}) {
@@ -230,6 +244,15 @@ class Planner {
             problem_.regime == Regime::few_rows ? "few" : "many", counted(plan_.cluster, "block"),
             counted(plan_.threads_per_row, "thread"), counted(share, "vector"),
             plan_.tiles > 1 ? formatted(", {} at a time", plan_.vectors_per_thread) : "");
+  }
+
+  void fit_groups() {
+    const auto each = static_cast<int>(group_columns / plan_.vector_width);
+    if (choices_.threads_per_row && plan_.threads_per_row % each != 0) {
+      reject("{}: threads_per_row must be a multiple of the {} that share a group", program_.name,
+             each);
+    }
+    plan_.threads_per_row = static_cast<int>(divide_up(plan_.threads_per_row, each)) * each;
   }
 
   // A block that sums columns has its SM to itself. With 16-bit rows its turns are long, and it
@@ -264,11 +287,10 @@ class Planner {
   }
 
   void choose_rows_per_block() {
-    const int thread_sums =
-        plan_.storage == Storage::registers
-            ? plan_.vectors_per_thread * cost_.sum_bytes * choices_.blocks_per_sm.value_or(1)
-            : 0;
-    const int with_sums = problem_.target->shared_bytes_per_sm / std::max(1, thread_sums);
+    const auto thread_sums =
+        static_cast<int>(divide_up(column_sum_bytes(program_, plan_), plan_.threads_per_row));
+    const int with_sums = problem_.target->shared_bytes_per_sm /
+                          std::max(1, thread_sums * choices_.blocks_per_sm.value_or(1));
     const int block = std::min({tuning_.short_row_block, largest_block(),
                                 std::max(warp_size, with_sums / warp_size * warp_size)});
     const int several = std::max(1, block / plan_.threads_per_row);
@@ -345,6 +367,8 @@ class Planner {
   const Problem& problem_;
   const PlanChoices& choices_;
   const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
+  const bool has_groups_ = !program_.group_maxima().empty();
+  bool can_shift_ = true;
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
   VectorCost cost_;
@@ -355,16 +379,20 @@ class Planner {
 
 int column_sum_bytes(const Program& program, const Plan& plan) {
   if (plan.storage == Storage::streamed) return 0;
-  return VectorCost(program, plan.vector_width).sum_bytes * plan.vectors_per_thread *
-         threads_per_block(plan);
+  // As in templates/rowjit/shifted_sums.cuh.
+  const int more_if_shifted =
+      plan.alignment == Alignment::shifted ? plan.vectors_per_thread + 4 : 0;
+  return VectorCost(program, plan.vector_width).sum_bytes * plan.rows_per_block *
+         (plan.vectors_per_thread * plan.threads_per_row + more_if_shifted);
 }
 
 int dynamic_shared_bytes(const Program& program, const KernelPlan& plan) {
-  return column_sum_bytes(program, plan) + plan.stashed_tiles * stash_bytes_per_tile(program, plan);
+  return column_sum_bytes(program, plan) +
+         plan.stashed_tiles * stash_bytes_per_tile(program, plan) + shortlist_bytes(program, plan);
 }
 
 KernelPlan make_plan(const Program& program, const Problem& problem) {
-  return Planner(program, problem).plan();
+  return program.selection ? plan_selection(program, problem) : Planner(program, problem).plan();
 }
 
 }  // namespace detail

@@ -41,6 +41,8 @@ struct KernelPlan : Plan {
   // Where a block whose rows need no barrier has one anyway.
   enum class Meeting : std::uint8_t { none, in_exchange, after_row } meeting = Meeting::none;
 
+  int listed_keys = 0;  // that a block of a top-k has room for, if it keeps a shortlist
+
   // As in templates/rowjit/tile.cuh.
   int margin = 0;
   int fenced_vectors = 4;
@@ -57,7 +59,7 @@ inline int threads_per_block(const Plan& plan) {
 // scratch.
 int column_sum_bytes(const Program& program, const Plan& plan);
 
-// For those sums, or for stashed tiles. No plan has both.
+// For those sums, for stashed tiles, or for a shortlist. No plan has two of these.
 int dynamic_shared_bytes(const Program& program, const KernelPlan& plan);
 
 }  // namespace rowjit::detail

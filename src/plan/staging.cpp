@@ -34,6 +34,12 @@ class Stager {
     } else {
       choose_prefetch_each_turn();
     }
+    // Another thread may have the same column in the next row. A block's exchange comes between.
+    const bool has_barrier =
+        program_.stages() > 0 && (plan_.threads_per_row > warp_size || plan_.cluster > 1);
+    if (cost_.sum_bytes > 0 && plan_.alignment == Alignment::shifted && !has_barrier) {
+      plan_.meeting = KernelPlan::Meeting::after_row;
+    }
   }
 
  private:

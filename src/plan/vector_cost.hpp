@@ -5,22 +5,28 @@
 
 namespace rowjit::detail {
 
-// What one vector of every matrix input comes to.
+// What one vector of every matrix that a program reads comes to.
 struct VectorCost {
   VectorCost() = default;
   VectorCost(const Program& program, int width)
       : sum_bytes(program.sum_counts().columns * width * 4) {
-    for (const Operand& operand : program.operands) {
-      if (operand.role != Role::input || !varies_by_column(operand.extent)) continue;
-      const int own_bytes = width * static_cast<int>(size_of(operand.dtype.value()));
-      const int own_registers = static_cast<int>(divide_up(own_bytes, 4));
-      if (operand.extent == Extent::matrix) {
-        ++matrices;
-        bytes += own_bytes;
-        registers += own_registers;
-      } else {
-        column_registers += own_registers;
-      }
+    const auto bytes_of = [&](std::size_t operand) {
+      return width * static_cast<int>(size_of(program.operands[operand].dtype.value()));
+    };
+    const auto registers_of = [&](std::size_t operand) {
+      return static_cast<int>(divide_up(bytes_of(operand), 4));
+    };
+    const std::vector<NodeId> roots = program.all_passes();
+    std::vector<std::size_t> read = program.inputs_of(roots, Extent::matrix);
+    // A program that reads none is planned as if it read the first.
+    if (read.empty()) read = {0};
+    for (const std::size_t operand : read) {
+      ++matrices;
+      bytes += bytes_of(operand);
+      registers += registers_of(operand);
+    }
+    for (const std::size_t operand : program.inputs_of(roots, Extent::per_column)) {
+      column_registers += registers_of(operand);
     }
   }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "program/numbers.hpp"
-#include "program/program.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -65,6 +64,7 @@ class Binder {
     if (operand.is_number()) {
       bound = bind_number(operation_, operand, given_[index]);
       if (!is_required && is_default(bound)) return;
+      if (operand.is_compiled) binding_.signature_.compiled_number = bound.integer;
       clear_strides(binding_.axis_count_);
     } else if (given_.has(index)) {
       bound = bind_tensor(operand, tensor_in(operand, given_[index]));
@@ -124,6 +124,10 @@ class Binder {
     const std::span<const std::int64_t> shape(dims);
     const std::span<const std::int64_t> full(*shape_);
     const std::size_t row_axes = full.size() - 1;
+    if (operand.may_be_shared && shape.empty()) return;
+    if (operand.extent == Extent::per_group || operand.extent == Extent::per_winner) {
+      return check_short_rows(operand, shape);
+    }
     const bool is_per_head = shape.size() == 2 && row_axes > 0;
     const auto wanted = operand.extent == Extent::scalar       ? full.first(0)
                         : operand.extent == Extent::per_row    ? full.first(row_axes)
@@ -139,8 +143,22 @@ class Binder {
       refuse("{} has {}, {} has {}", operand.name, counted(shape.back(), "column"), first,
              binding_.cols_);
     }
+    refuse_shape(operand, shape, wanted);
+  }
+
+  using Shape = std::span<const std::int64_t>;
+
+  void check_short_rows(const Operand& operand, Shape shape) const {
+    std::array<std::int64_t, Dims::max_rank> sizes{};
+    std::ranges::copy(*shape_, sizes.begin());
+    sizes[shape_->size() - 1] = binding_.row_length(operand.extent);
+    const Shape wanted(sizes.data(), shape_->size());
+    if (!std::ranges::equal(shape, wanted)) refuse_shape(operand, shape, wanted);
+  }
+
+  [[noreturn]] void refuse_shape(const Operand& operand, Shape shape, Shape wanted) const {
     refuse("{} has shape {}; for {} of shape {} it must have {}", operand.name, shape_text(shape),
-           first, shape_text(full), shape_text(wanted));
+           operation_.operands.front().name, shape_text(*shape_), shape_text(wanted));
   }
 
   void take_heads(const Operand& operand, const Tensor& tensor) {
@@ -162,17 +180,17 @@ class Binder {
              shape_text(strides));
     }
     if (is_empty) return;
-    if (varies_by_column(operand.extent) && !strides.empty() && binding_.cols_ > 1 &&
-        strides[shape.size() - 1] != 1) {
+    const std::int64_t length = binding_.row_length(operand.extent);
+    if (length > 1 && !strides.empty() && strides[shape.size() - 1] != 1) {
       refuse("{} has stride {} along its last axis; it must have 1", operand.name,
              strides[shape.size() - 1]);
     }
 
     // The axes of a per-column tensor line up with the last of the rows' axes.
-    const std::size_t own_axes = operand.extent == Extent::scalar ? 0
-                                 : varies_by_row(operand.extent)  ? binding_.axis_count_
-                                                                  : shape.size() - 1;
-    std::int64_t contiguous = varies_by_column(operand.extent) ? binding_.cols_ : 1;
+    const std::size_t own_axes = shape.empty()                   ? 0
+                                 : varies_by_row(operand.extent) ? binding_.axis_count_
+                                                                 : shape.size() - 1;
+    std::int64_t contiguous = length;
     for (std::size_t axis = own_axes; axis-- > 0;) {
       const std::int64_t stride = strides.empty() ? contiguous : strides[axis];
       if (product_exceeds(stride, shape[axis] - 1, max_span)) {
@@ -268,12 +286,24 @@ void require_valid_cols(std::string_view operation, std::int64_t cols) {
   }
 }
 
+void require_enough_columns(std::string_view operation, std::int64_t k, std::int64_t cols) {
+  if (k > cols) reject("{}: k is {}, but a row has {}", operation, k, counted(cols, "column"));
+}
+
 void require_valid_dtype(const OperationInfo& operation, const Operand& operand, DType dtype) {
   const bool wants_integer = operand.dtype && is_integer(*operand.dtype);
-  if (is_integer(dtype) != wants_integer) {
-    reject("{}: {} is {}; it must be {}", operation.name, operand.name, name_of(dtype),
-           wants_integer ? "i32 or i64" : "f32, f16 or bf16");
-  }
+  const bool is_usual = wants_integer ? is_integer(dtype) : dtype <= DType::bf16;
+  if (operand.dtypes.empty() ? is_usual : std::ranges::count(operand.dtypes, dtype) != 0) return;
+  std::vector<std::string> names;
+  for (const DType valid : valid_dtypes(operand)) names.emplace_back(name_of(valid));
+  reject("{}: {} is {}; it must be {}", operation.name, operand.name, name_of(dtype),
+         alternatives(names));
+}
+
+std::vector<DType> valid_dtypes(const Operand& operand) {
+  if (!operand.dtypes.empty()) return operand.dtypes;
+  if (operand.dtype && is_integer(*operand.dtype)) return {DType::i32, DType::i64};
+  return {DType::f32, DType::f16, DType::bf16};
 }
 
 }  // namespace rowjit::detail

@@ -9,10 +9,14 @@
 
 #include "program/given.hpp"
 #include "program/overlap.hpp"
+#include "program/program.hpp"
 
 namespace rowjit::detail {
 
 constexpr std::int64_t max_cols = 0x7fffffff;
+
+// Each gets a thread of one block.
+constexpr int max_winners = 1024;
 
 // One axis along which rows lie. Axes that are contiguous in every operand count as one.
 struct RowAxis {
@@ -52,6 +56,9 @@ class Binding {
   const Signature& signature() const { return signature_; }
   std::int64_t rows() const { return rows_; }
   std::int64_t cols() const { return cols_; }
+  std::int64_t row_length(Extent extent) const {
+    return detail::row_length(extent, cols_, signature_.compiled_number);
+  }
 
   // How many sets of columns the per-column outputs have. If several, they are the last of the
   // axes.
@@ -85,6 +92,9 @@ class Binding {
 // These throw, naming the operation.
 std::int64_t row_count(std::string_view operation, std::string_view operand, const Dims& shape);
 void require_valid_cols(std::string_view operation, std::int64_t cols);
+void require_enough_columns(std::string_view operation, std::int64_t k, std::int64_t cols);
 void require_valid_dtype(const OperationInfo& operation, const Operand& operand, DType dtype);
+
+std::vector<DType> valid_dtypes(const Operand& operand);
 
 }  // namespace rowjit::detail

@@ -1,15 +1,21 @@
 #include "program/builder.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "program/values.hpp"
+#include "support/elements.hpp"
 #include "support/errors.hpp"
+#include "support/overloaded.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
 namespace {
 
-Extent broadcast(Extent a, Extent b) {
+Extent join(Extent a, Extent b) {
+  if (a == Extent::per_group && !varies_by_column(b)) return a;
+  if (b == Extent::per_group && (a == b || !varies_by_column(a))) return b;
   const bool by_row = varies_by_row(a) || varies_by_row(b);
   if (varies_by_column(a) || varies_by_column(b)) {
     return by_row ? Extent::matrix : Extent::per_column;
@@ -17,27 +23,39 @@ Extent broadcast(Extent a, Extent b) {
   return by_row ? Extent::per_row : Extent::scalar;
 }
 
-Value apply(Function function, std::initializer_list<Value> arguments) {
-  return arguments.begin()->builder->add(action::Apply{function}, arguments);
-}
-
-Value reduce(Reduction reduction, std::string name, std::initializer_list<Value> arguments) {
-  return arguments.begin()
-      ->builder->add(action::Reduce{reduction}, arguments)
-      .named(std::move(name));
-}
-
-Value component(Value state, std::size_t index) {
-  return state.builder->add(action::Component{index}, {state});
-}
-
-// The compiler works this out. A division would be a dozen dependent instructions of every thread.
-Value column_share(ProgramBuilder& p) {
-  const Value one = p.constant(1);
-  return one / p.column_count();
+// Equal for nodes that must have equal values.
+std::vector<std::uint64_t> identity_of(const Node& node) {
+  using Words = std::vector<std::uint64_t>;
+  const auto word = [](auto small) { return static_cast<std::uint64_t>(small); };
+  Words words = std::visit(
+      Overloaded{[&](action::Input input) { return Words{input.operand}; },
+                 [&](action::Constant constant) {
+                   return Words{std::bit_cast<std::uint64_t>(constant.value), word(constant.type)};
+                 },
+                 [&](action::ColumnCount count) { return Words{word(count.is_exact)}; },
+                 [&](action::Broadcast broadcast) { return Words{word(broadcast.extent)}; },
+                 [&](action::Apply call) { return Words{word(call.function)}; },
+                 [&](action::Round round) { return Words{word(round.dtype)}; },
+                 [&](action::Reduce call) { return Words{word(call.reduction)}; },
+                 [&](action::Component component) { return Words{component.index}; },
+                 [&](action::SumRows sum) { return Words{word(sum.kind)}; },
+                 [&](action::ColumnIndex) { return Words{}; },
+                 [&](action::Pick) { return Words{}; }, [&](action::GroupMax) { return Words{}; }},
+      node.action);
+  words.insert(words.begin(), node.action.index());
+  words.insert(words.end(), node.arguments.begin(), node.arguments.end());
+  return words;
 }
 
 }  // namespace
+
+Node Value::node() const { return builder->so_far().nodes[id]; }
+Extent Value::extent() const { return builder->so_far().nodes[id].extent; }
+Type Value::type() const { return builder->so_far().nodes[id].type; }
+
+Value Value::argument(std::size_t index) const {
+  return {builder, builder->so_far().nodes[id].arguments.at(index)};
+}
 
 Value Value::named(std::string name) const {
   builder->rename(*this, std::move(name));
@@ -47,24 +65,26 @@ Value Value::named(std::string name) const {
 ProgramBuilder::ProgramBuilder(std::string name, std::vector<Operand> operands)
     : program_{std::move(name), std::move(operands), {}, {}} {}
 
-bool ProgramBuilder::has(std::string_view operand) const {
-  return std::ranges::find(program_.operands, operand, &Operand::name) != program_.operands.end();
-}
-
 DType ProgramBuilder::dtype_of(std::string_view operand) const {
   return program_.operands[index_of(operand)].dtype.value();
 }
 
 Value ProgramBuilder::input(std::string_view operand) {
-  const std::size_t index = index_of(operand);
-  for (NodeId id = 0; id < program_.nodes.size(); ++id) {
-    const auto* input = std::get_if<action::Input>(&program_.nodes[id].action);
-    if (input != nullptr && input->operand == index) return {this, id};
-  }
-  return add(action::Input{index}, {});
+  const Value loaded = add(action::Input{index_of(operand)}, {});
+  return dtype_of(operand) == DType::boolean ? convert(Type::boolean, loaded) : loaded;
 }
 
-Value ProgramBuilder::constant(float value) { return add(action::Constant{value}, {}); }
+std::optional<Value> ProgramBuilder::optional_input(std::string_view operand) {
+  return has(operand) ? std::optional(input(operand)) : std::nullopt;
+}
+
+Value ProgramBuilder::constant(double value) {
+  return add(action::Constant{static_cast<float>(value), Type::real}, {});
+}
+
+Value ProgramBuilder::integer(std::int64_t value) {
+  return add(action::Constant{static_cast<double>(value), Type::integer}, {});
+}
 
 Value ProgramBuilder::column_count() { return add(action::ColumnCount{false}, {}); }
 
@@ -77,16 +97,25 @@ void ProgramBuilder::skip_rows_where(Value condition) { program_.skip = conditio
 void ProgramBuilder::output(std::string_view operand, Value value) {
   if (!has(operand)) return;
   const std::size_t index = index_of(operand);
-  if (program_.nodes[value.id].extent != program_.operands[index].extent) {
+  if (value.extent() != program_.operands[index].extent) {
     reject("{}: the value of {} does not have that output's extent", program_.name, operand);
   }
-  if (node(value).extent == Extent::per_column && !node(value).is<action::SumRows>()) {
+  if (value.extent() == Extent::per_column && !value.node().is<action::SumRows>()) {
     reject("{}: the per-column output {} must be a sum over rows", program_.name, operand);
   }
-  program_.outputs.push_back({index, value.id});
+  const Type type = is_integer(dtype_of(operand)) ? Type::integer : Type::real;
+  program_.outputs.push_back({index, convert(type, value).id});
 }
 
-Value ProgramBuilder::add(Action action, std::initializer_list<Value> arguments) {
+void ProgramBuilder::select(bool is_backward) {
+  const auto k = static_cast<int>(program_.operands[index_of("k")].default_value);
+  program_.selection = {k, is_backward};
+  for (std::size_t i = 0; i < program_.operands.size(); ++i) {
+    if (program_.operands[i].role == Role::output) program_.outputs.push_back({i, constant(0).id});
+  }
+}
+
+Value ProgramBuilder::add(Action action, const std::vector<Value>& arguments) {
   Node node{action, {}};
   for (const Value argument : arguments) {
     node.arguments.push_back(argument.id);
@@ -97,13 +126,17 @@ Value ProgramBuilder::add(Action action, std::initializer_list<Value> arguments)
   }
   if (node.is<action::Reduce>()) ++node.stage;
   node.extent = extent_of(node);
-  if (node.is_late && (node.extent != Extent::scalar || node.is<action::SumRows>())) {
+  node.type = type_of(node);
+  const auto* sum = std::get_if<action::SumRows>(&node.action);
+  if (node.is_late && (node.extent != Extent::scalar || sum != nullptr)) {
     reject("{}: a sum over rows that reads them can only go into a scalar output", program_.name);
   }
-  node.needs_row |= node.extent == Extent::matrix || node.is<action::Reduce>();
-  node.is_late |= node.is<action::SumRows>() && node.needs_row;
-  program_.nodes.push_back(std::move(node));
-  return {this, program_.nodes.size() - 1};
+  node.is_late |= sum != nullptr && sum->kind != action::SumKind::early;
+  node.needs_row |= node.extent == Extent::matrix || node.is<action::Reduce>() || node.is_late;
+
+  const auto [known, is_new] = known_.try_emplace(identity_of(node), program_.nodes.size());
+  if (is_new) program_.nodes.push_back(std::move(node));
+  return {this, known->second};
 }
 
 void ProgramBuilder::rename(Value value, std::string name) {
@@ -144,14 +177,19 @@ Extent ProgramBuilder::extent_of(const Node& node) const {
   if (const auto* input = std::get_if<action::Input>(&node.action)) {
     return program_.operands[input->operand].extent;
   }
+  if (const auto* broadcast = std::get_if<action::Broadcast>(&node.action))
+    return broadcast->extent;
   if (node.is<action::ColumnIndex>()) return Extent::per_column;
+  if (node.is<action::GroupMax>()) return Extent::per_group;
   if (const auto* sum = std::get_if<action::SumRows>(&node.action)) {
     return sum->kind == action::SumKind::columns ? Extent::per_column : Extent::scalar;
   }
-  if (node.is<action::Reduce>() || node.is<action::Pick>()) {
+  const auto* call = std::get_if<action::Reduce>(&node.action);
+  if (call != nullptr || node.is<action::Pick>()) {
+    const std::size_t operands = call != nullptr ? info_of(call->reduction).operands : 1;
     for (std::size_t i = 0; i < node.arguments.size(); ++i) {
-      if (varies_by_column(program_.nodes[node.arguments[i]].extent) != (i == 0)) {
-        reject("{}: only the first argument of a reduction or a pick varies along the row",
+      if (varies_by_column(program_.nodes[node.arguments[i]].extent) != (i < operands)) {
+        reject("{}: what is reduced or picked varies along the row, and its parameters do not",
                program_.name);
       }
     }
@@ -159,61 +197,33 @@ Extent ProgramBuilder::extent_of(const Node& node) const {
   }
   Extent extent = Extent::scalar;
   for (const NodeId argument : node.arguments) {
-    extent = broadcast(extent, program_.nodes[argument].extent);
+    extent = join(extent, program_.nodes[argument].extent);
   }
   return extent;
 }
 
-Value operator+(Value a, Value b) { return apply(Function::add, {a, b}); }
-Value operator-(Value a, Value b) { return apply(Function::subtract, {a, b}); }
-Value operator*(Value a, Value b) { return apply(Function::multiply, {a, b}); }
-Value operator/(Value a, Value b) { return apply(Function::divide, {a, b}); }
-Value equal(Value a, Value b) { return apply(Function::equal, {a, b}); }
-Value less(Value a, Value b) { return apply(Function::less, {a, b}); }
-Value tanh(Value x) { return apply(Function::tanh, {x}); }
-Value abs(Value x) { return apply(Function::abs, {x}); }
-Value sign(Value x) { return apply(Function::sign, {x}); }
-Value exp(Value x) { return apply(Function::exp, {x}); }
-Value log(Value x) { return apply(Function::log, {x}); }
-Value rsqrt(Value x) { return apply(Function::rsqrt, {x}); }
-
-Value where(Value condition, Value if_true, Value if_false) {
-  return apply(Function::where, {condition, if_true, if_false});
-}
-
-Value round_to(DType dtype, Value x) {
-  return dtype == DType::f32 ? x : x.builder->add(action::Round{dtype}, {x});
-}
-
-Value pick(Value x, Value column) { return x.builder->add(action::Pick{}, {x, column}); }
-
-Value row_sum(Value x) { return component(reduce(Reduction::sum, "total", {x}), 0); }
-Value row_max(Value x) { return component(reduce(Reduction::max, "largest", {x}), 0); }
-Value row_min(Value x) { return component(reduce(Reduction::min, "smallest", {x}), 0); }
-
-Value row_mean(Value x) {
-  const Value sum = row_sum(x);
-  return sum * column_share(*x.builder);
-}
-
-Value sum_over_rows(Value x) {
-  using action::SumKind;
-  const Node& term = x.builder->node(x);
-  const SumKind scalar = term.needs_row ? SumKind::late : SumKind::early;
-  return x.builder->add(action::SumRows{term.extent == Extent::matrix ? SumKind::columns : scalar},
-                        {x});
-}
-
-MaxSumExp row_max_sum_exp(Value x, Value rate) {
-  const Value state = reduce(Reduction::max_sum_exp, "exponentials", {x, rate});
-  return {component(state, 0), component(state, 1)};
-}
-
-MaxSumExp row_max_sum_exp(Value x) { return row_max_sum_exp(x, x.builder->constant(1)); }
-
-Moments row_moments(Value x) {
-  const Value state = reduce(Reduction::moments, "moments", {x});
-  return {component(state, 0), component(state, 1) * column_share(*x.builder)};
+Type ProgramBuilder::type_of(const Node& node) const {
+  const auto integer_if = [](bool holds) { return holds ? Type::integer : Type::real; };
+  const Node& last = node.arguments.empty() ? node : program_.nodes[node.arguments.back()];
+  return std::visit(
+      Overloaded{
+          [&](action::Input input) {
+            return integer_if(is_integer(program_.operands[input.operand].dtype.value()));
+          },
+          [&](action::Constant constant) { return constant.type; },
+          [&](action::ColumnCount count) { return integer_if(count.is_exact); },
+          [&](action::ColumnIndex) { return Type::integer; },
+          [&](action::Broadcast) { return last.type; },
+          [&](action::Component) { return last.type; },
+          [&](action::Reduce call) { return integer_if(call.reduction == Reduction::argmax); },
+          [&](action::Apply call) {
+            const Typing typing = info_of(call.function).typing;
+            if (typing == Typing::conversion)
+              return integer_if(call.function == Function::to_integer);
+            return typing == Typing::comparison ? Type::boolean : last.type;
+          },
+          [&](auto) { return Type::real; }},
+      node.action);
 }
 
 }  // namespace rowjit::detail

@@ -1,7 +1,7 @@
-// Writes row programs as C++ expressions.
+// Makes the graph of a row program, node by node. values.hpp writes it as C++ expressions.
 #pragma once
 
-#include <initializer_list>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,8 +16,16 @@ struct Value {
   ProgramBuilder* builder;
   NodeId id;
 
+  // Adding a node may move the others, so this is a copy.
+  Node node() const;
+  Extent extent() const;
+  Type type() const;
+  Value argument(std::size_t index) const;
+
   // Gives the value a variable of this name in the generated source.
   Value named(std::string name) const;
+
+  bool operator==(const Value&) const = default;
 };
 
 class ProgramBuilder {
@@ -25,11 +33,14 @@ class ProgramBuilder {
   // `operands` are those that are present, each with its dtype.
   ProgramBuilder(std::string name, std::vector<Operand> operands);
 
-  bool has(std::string_view operand) const;
+  bool has(std::string_view operand) const { return program_.has(operand); }
   DType dtype_of(std::string_view operand) const;
+  const Program& so_far() const { return program_; }
 
   Value input(std::string_view operand);
-  Value constant(float value);
+  std::optional<Value> optional_input(std::string_view operand);
+  Value constant(double value);
+  Value integer(std::int64_t value);
   Value column_count();
   Value exact_column_count();
   Value column_index();
@@ -40,8 +51,12 @@ class ProgramBuilder {
   // Does nothing for an optional output that is absent.
   void output(std::string_view operand, Value value);
 
-  Value add(Action action, std::initializer_list<Value> arguments);
-  const Node& node(Value value) const { return program_.nodes[value.id]; }
+  // Makes this a top-k. Its outputs' values are then placeholders.
+  void select(bool is_backward);
+
+  // The arguments must have the types that the action takes. Doing the same again gives the same
+  // value.
+  Value add(Action action, const std::vector<Value>& arguments);
   void rename(Value value, std::string name);
 
   // Drops the values that no output needs.
@@ -50,48 +65,10 @@ class ProgramBuilder {
  private:
   std::size_t index_of(std::string_view operand) const;
   Extent extent_of(const Node& node) const;
+  Type type_of(const Node& node) const;
 
   Program program_;
+  std::map<std::vector<std::uint64_t>, NodeId> known_;
 };
-
-Value operator+(Value a, Value b);
-Value operator-(Value a, Value b);
-Value operator*(Value a, Value b);
-Value operator/(Value a, Value b);
-Value equal(Value a, Value b);
-Value less(Value a, Value b);
-Value where(Value condition, Value if_true, Value if_false);
-Value abs(Value x);
-Value sign(Value x);
-Value exp(Value x);
-Value log(Value x);
-Value rsqrt(Value x);
-Value tanh(Value x);
-Value round_to(DType dtype, Value x);
-Value pick(Value x, Value column);
-
-Value row_sum(Value x);
-Value row_mean(Value x);
-Value row_max(Value x);
-Value row_min(Value x);
-
-// A scalar from a per-row value, and a per-column value from a matrix. Its order is fixed.
-Value sum_over_rows(Value x);
-
-struct MaxSumExp {
-  Value max;  // never below the lowest finite float
-  Value sum;  // of exp((x - max) * rate)
-};
-
-// `rate` must not be negative.
-MaxSumExp row_max_sum_exp(Value x, Value rate);
-MaxSumExp row_max_sum_exp(Value x);
-
-struct Moments {
-  Value mean;
-  Value variance;
-};
-
-Moments row_moments(Value x);
 
 }  // namespace rowjit::detail

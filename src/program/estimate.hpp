@@ -15,7 +15,7 @@ namespace rowjit::detail {
 
 struct Estimate {
   double value = 0;
-  double error = 0;
+  double error = 0;  // infinite where fp32 may give anything, as next to a pole
 };
 
 class Summation {
@@ -31,14 +31,17 @@ class Summation {
   double count_ = 0;
 };
 
-Estimate apply(Function function, const std::array<Estimate, 3>& arguments);
+Estimate apply(Function function, const std::array<Estimate, 3>& arguments, Type type = Type::real);
 Estimate round_to(DType dtype, Estimate x);
 
-// Shows a whole row to its argument, piece by piece. It may be called again.
-using RowReader = std::function<void(const std::function<void(Estimate)>&)>;
+// Shows a whole row of a reduction's operands to its argument, column by column. It may be called
+// again.
+using RowReader = std::function<void(const std::function<void(Estimate, Estimate)>&)>;
 
-// The components of the reduction's state. `rate` is the parameter of max_sum_exp.
-std::array<Estimate, 2> reduce(Reduction reduction, const RowReader& row, Estimate rate);
+using Components = std::array<Estimate, max_components>;
+
+// `rate` is the parameter of the reductions that have one.
+Components reduce(Reduction reduction, const RowReader& row, Estimate rate);
 
 // Whether a right kernel could have stored `got` in an element of this dtype.
 bool admits(Estimate expected, DType dtype, double got);

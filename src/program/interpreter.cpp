@@ -4,23 +4,13 @@
 #include <cmath>
 #include <limits>
 
-#include "program/estimate.hpp"
+#include "program/output_element.hpp"
+#include "program/selection.hpp"
 #include "support/elements.hpp"
 #include "support/overloaded.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-struct OutputElement {
-  std::size_t output;  // among the program's outputs
-  std::int64_t row;
-  std::int64_t column;
-  DType dtype;
-  std::byte* row_data;
-  Estimate expected;
-};
-
-using Visit = std::function<void(const OutputElement&)>;
 
 // Holds one value for each node, so that only column sums make its memory grow with the row.
 class Interpreter {
@@ -40,7 +30,7 @@ class Interpreter {
   }
 
   // All outputs of a column are known before `visit` sees the first, so it may write in place.
-  void run(const Visit& visit) {
+  void run(const VisitOutput& visit) {
     const auto early_sums = program_.sums_of(action::SumKind::early);
     for (std::int64_t row = 0; row < binding_.rows() && !early_sums.empty(); ++row) {
       start_row(row, [](const Node& node) { return !node.needs_row; });
@@ -61,8 +51,9 @@ class Interpreter {
   }
 
  private:
-  void run_rows(const Visit& visit) {
+  void run_rows(const VisitOutput& visit) {
     const auto sweep = program_.sweep(program_.last_pass());
+    const auto group_maxima = program_.group_maxima();
     const auto late_sums = program_.sums_of(action::SumKind::late);
     const auto column_sums = program_.sums_of(action::SumKind::columns);
     for (std::int64_t row = 0; row < binding_.rows(); ++row) {
@@ -70,19 +61,27 @@ class Interpreter {
       add_terms(late_sums, 0);
       show(visit, Extent::per_row, row, 0);
       for (std::int64_t column = 0; column < binding_.cols() && !sweep.empty(); ++column) {
+        const bool starts_group = column % group_columns == 0;
+        if (starts_group) start_group(group_maxima, column);
         evaluate_column(sweep, column);
+        if (starts_group) show(visit, Extent::per_group, row, column / group_columns);
         add_terms(column_sums, row % binding_.heads() * binding_.cols() + column);
         show(visit, Extent::matrix, row, column);
       }
     }
   }
 
-  void show(const Visit& visit, Extent extent, std::int64_t row, std::int64_t column) const {
-    for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
-      const auto [operand, value] = program_.outputs[i];
+  void show(const VisitOutput& visit, Extent extent, std::int64_t row, std::int64_t column) const {
+    for (const auto [operand, value] : program_.outputs) {
       if (program_.operands[operand].extent != extent) continue;
-      visit(
-          {i, row, column, binding_.operands()[operand].dtype, row_data_[operand], values_[value]});
+      visit({operand, row, column, row_data_[operand], values_[value]});
+    }
+  }
+
+  void start_group(const std::vector<NodeId>& maxima, std::int64_t first) {
+    const std::int64_t end = std::min(first + group_columns, binding_.cols());
+    for (const NodeId id : maxima) {
+      states_[id] = reduce(Reduction::max, reader_of(program_.nodes[id].arguments, first, end), {});
     }
   }
 
@@ -115,12 +114,17 @@ class Interpreter {
             [&](action::ColumnIndex) { return Estimate{static_cast<double>(column)}; },
             [&](action::SumRows) { return sums_[id].front().sum(); },
             [&](action::Apply call) {
-              return apply(call.function, {argument(0), argument(1), argument(2)});
+              return apply(call.function, {argument(0), argument(1), argument(2)}, node.type);
             },
+            [&](action::Broadcast) { return argument(0); },
+            [&](action::GroupMax) { return states_[id][0]; },
             [&](action::Round round) { return round_to(round.dtype, argument(0)); },
-            [&](action::Pick) { return pick(node.arguments[0], argument(1).value); },
+            [&](action::Pick) { return pick(node.arguments[0], argument(1)); },
             [&](action::Reduce call) {
-              states_[id] = reduce(call.reduction, reader_of(node.arguments[0]), argument(1));
+              const std::size_t count = info_of(call.reduction).operands;
+              const std::vector operands(node.arguments.begin(), node.arguments.begin() + count);
+              states_[id] =
+                  reduce(call.reduction, reader_of(operands, 0, binding_.cols()), argument(count));
               return Estimate{};
             },
             [&](action::Component component) {
@@ -138,19 +142,21 @@ class Interpreter {
     return is_integer(bound.dtype) ? static_cast<double>(bound.integer) : bound.real;
   }
 
-  Estimate pick(NodeId value, double column) {
-    if (!(column >= 0 && column < static_cast<double>(binding_.cols()))) {
-      return {std::numeric_limits<double>::quiet_NaN()};
+  Estimate pick(NodeId value, Estimate column) {
+    Estimate picked{std::numeric_limits<double>::quiet_NaN()};
+    if (column.value >= 0 && column.value < static_cast<double>(binding_.cols())) {
+      evaluate_column(program_.sweep({value}), static_cast<std::int64_t>(column.value));
+      picked = values_[value];
     }
-    evaluate_column(program_.sweep({value}), static_cast<std::int64_t>(column));
-    return values_[value];
+    if (column.error > 0) picked.error = std::numeric_limits<double>::infinity();
+    return picked;
   }
 
-  RowReader reader_of(NodeId value) {
-    return [this, value, sweep = program_.sweep({value})](const auto& take) {
-      for (std::int64_t column = 0; column < binding_.cols(); ++column) {
+  RowReader reader_of(const std::vector<NodeId>& operands, std::int64_t first, std::int64_t end) {
+    return [=, this, sweep = program_.sweep(operands)](const auto& take) {
+      for (std::int64_t column = first; column < end; ++column) {
         evaluate_column(sweep, column);
-        take(values_[value]);
+        take(values_[operands.front()], values_[operands.back()]);
       }
     };
   }
@@ -158,31 +164,40 @@ class Interpreter {
   const Program& program_;
   const Binding& binding_;
   std::vector<Estimate> values_;
-  std::vector<std::array<Estimate, 2>> states_;
+  std::vector<Components> states_;
   std::vector<std::vector<Summation>> sums_;
   std::vector<std::byte*> row_data_;
 };
 
+void evaluate(const Program& program, const Binding& binding, const VisitOutput& visit) {
+  if (program.selection) return interpret_selection(program, binding, visit);
+  Interpreter(program, binding).run(visit);
+}
+
 }  // namespace
 
 void interpret(const Program& program, const Binding& binding) {
-  Interpreter(program, binding).run([](const OutputElement& element) {
-    store_element(element.dtype, element.row_data, element.column, element.expected.value);
+  evaluate(program, binding, [&](const OutputElement& element) {
+    store_element(binding.operands()[element.operand].dtype, element.row_data, element.column,
+                  element.expected.value);
   });
 }
 
 std::vector<OutputCheck> check(const Program& program, const Binding& binding) {
   std::vector<OutputCheck> checks;
+  std::vector<std::size_t> check_of(program.operands.size());
   for (const Output& output : program.outputs) {
+    check_of[output.operand] = checks.size();
     checks.push_back({.name = program.operands[output.operand].name});
   }
-  Interpreter(program, binding).run([&](const OutputElement& element) {
-    OutputCheck& check = checks[element.output];
-    const double got = load_element(element.dtype, element.row_data, element.column);
+  evaluate(program, binding, [&](const OutputElement& element) {
+    OutputCheck& check = checks[check_of[element.operand]];
+    const DType dtype = binding.operands()[element.operand].dtype;
+    const double got = load_element(dtype, element.row_data, element.column);
     const double error = std::abs(got - element.expected.value);
     ++check.elements;
     if (std::isfinite(error)) check.largest_error = std::max(check.largest_error, error);
-    if (!admits(element.expected, element.dtype, got) && check.mismatches++ == 0) {
+    if (!admits(element.expected, dtype, got) && check.mismatches++ == 0) {
       check.first_mismatch = {element.row, element.column, got, element.expected.value};
     }
   });

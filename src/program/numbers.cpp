@@ -10,6 +10,9 @@ namespace rowjit::detail {
 
 BoundOperand bind_number(const OperationInfo& operation, const Operand& operand,
                          const Given::Value& value) {
+  if (std::holds_alternative<Given::LeftOut>(value) && std::isnan(operand.default_value)) {
+    reject("{}: {} is missing", operation.name, operand.name);
+  }
   const auto* integer = std::get_if<std::int64_t>(&value);
   const auto* real = std::holds_alternative<Given::LeftOut>(value) ? &operand.default_value
                                                                    : std::get_if<double>(&value);

@@ -11,7 +11,7 @@ namespace rowjit::detail {
 namespace {
 
 std::int64_t row_length(const Binding& binding, std::size_t index) {
-  return varies_by_column(binding.operands()[index].operand->extent) ? binding.cols() : 1;
+  return binding.row_length(binding.operands()[index].operand->extent);
 }
 
 // Each axis must step over all that the axes with smaller strides span.

@@ -4,6 +4,10 @@
 
 namespace rowjit::detail {
 
+bool Program::has(std::string_view operand) const {
+  return std::ranges::find(operands, operand, &Operand::name) != operands.end();
+}
+
 int Program::stages() const {
   int last = 0;
   for (const Node& node : nodes) last = std::max(last, node.stage);
@@ -41,10 +45,32 @@ SumCounts Program::sum_counts() const {
           count(action::SumKind::columns)};
 }
 
+std::vector<NodeId> Program::group_maxima() const {
+  std::vector<NodeId> maxima;
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    if (nodes[id].is<action::GroupMax>()) maxima.push_back(id);
+  }
+  return maxima;
+}
+
+std::vector<Output> Program::streamed_outputs() const {
+  std::vector<Output> streamed = outputs_of(Extent::matrix);
+  for (const Output& output : outputs_of(Extent::per_group)) streamed.push_back(output);
+  return streamed;
+}
+
 std::vector<NodeId> Program::last_pass() const {
-  std::vector<NodeId> values = values_of(outputs_of(Extent::matrix));
+  std::vector<NodeId> values = values_of(streamed_outputs());
   for (const NodeId sum : sums_of(action::SumKind::columns))
     values.push_back(nodes[sum].arguments[0]);
+  return values;
+}
+
+std::vector<NodeId> Program::all_passes() const {
+  std::vector<NodeId> values = last_pass();
+  for (int stage = 1; stage <= stages(); ++stage) {
+    for (const NodeId value : reduced_values(stage)) values.push_back(value);
+  }
   return values;
 }
 
@@ -63,7 +89,11 @@ std::vector<NodeId> Program::sweep(const std::vector<NodeId>& roots) const {
 
 std::vector<NodeId> Program::reduced_values(int stage) const {
   std::vector<NodeId> values;
-  for (const NodeId id : reductions_of(stage)) values.push_back(nodes[id].arguments[0]);
+  for (const NodeId id : reductions_of(stage)) {
+    const std::size_t count =
+        info_of(std::get<action::Reduce>(nodes[id].action).reduction).operands;
+    std::copy_n(nodes[id].arguments.begin(), count, std::back_inserter(values));
+  }
   return values;
 }
 

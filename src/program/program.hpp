@@ -9,17 +9,25 @@
 
 #include "program/functions.hpp"
 #include "rowjit/catalog.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::detail {
 
 using NodeId = std::size_t;
 
 constexpr bool varies_by_row(Extent extent) {
-  return extent == Extent::per_row || extent == Extent::matrix;
+  return extent != Extent::scalar && extent != Extent::per_column;
 }
 
 constexpr bool varies_by_column(Extent extent) {
-  return extent == Extent::per_column || extent == Extent::matrix;
+  return extent != Extent::scalar && extent != Extent::per_row;
+}
+
+// How many elements a tensor has for one row of `cols` columns with `k` winners.
+constexpr std::int64_t row_length(Extent extent, std::int64_t cols, std::int64_t k) {
+  if (extent == Extent::per_group) return divide_up(cols, group_columns);
+  if (extent == Extent::per_winner) return k;
+  return varies_by_column(extent) ? cols : 1;
 }
 
 // What a node does with its arguments.
@@ -30,15 +38,20 @@ struct Input {
 };
 
 struct Constant {
-  float value;
+  double value;  // that the node's type can hold
+  Type type;
 };
 
 struct ColumnCount {
-  bool is_exact;  // an integer, for comparing; otherwise a float
+  bool is_exact;  // an integer, and otherwise a real
 };
 
-// It can only be compared, as the first argument, with an integer.
 struct ColumnIndex {};
+
+// The argument, for every row or column that it lacks.
+struct Broadcast {
+  Extent extent;
+};
 
 struct Apply {
   Function function;
@@ -51,7 +64,7 @@ struct Round {
 // The first argument at the column that the second gives, or NaN if there is no such column.
 struct Pick {};
 
-// Reduces the first argument along the row. Any others are the reduction's parameters.
+// Reduces along the row.
 struct Reduce {
   Reduction reduction;
 };
@@ -60,6 +73,9 @@ struct Reduce {
 struct Component {
   std::size_t index;
 };
+
+// The largest of the argument within each group of columns. Only outputs can follow from it.
+struct GroupMax {};
 
 // When a sum over all rows is known.
 enum class SumKind {
@@ -74,14 +90,16 @@ struct SumRows {
 
 }  // namespace action
 
-using Action = std::variant<action::Input, action::Constant, action::ColumnCount,
-                            action::ColumnIndex, action::Apply, action::Round, action::Pick,
-                            action::Reduce, action::Component, action::SumRows>;
+using Action =
+    std::variant<action::Input, action::Constant, action::ColumnCount, action::ColumnIndex,
+                 action::Broadcast, action::Apply, action::Round, action::Pick, action::Reduce,
+                 action::Component, action::GroupMax, action::SumRows>;
 
 struct Node {
   Action action;
   std::vector<NodeId> arguments;
   Extent extent = Extent::scalar;
+  Type type = Type::real;
   int stage = 0;           // how many exchanges come before the value is known
   bool needs_row = false;  // whether it depends on a matrix or a reduction
   bool is_late = false;    // whether it is known only after the last row
@@ -107,6 +125,12 @@ struct SumCounts {
   bool any() const { return early + late + columns > 0; }
 };
 
+// Top-k is no graph of values. Its operands and this say all there is to say.
+struct Selection {
+  int k;
+  bool is_backward;
+};
+
 struct Program {
   std::string name;
   std::vector<Operand> operands;  // only those that are present, each with its dtype
@@ -116,6 +140,13 @@ struct Program {
   // Where this per-row condition holds, no output depends on the row, so it need not be read.
   std::optional<NodeId> skip{};
 
+  std::optional<Selection> selection{};
+
+  // Whether a user chose its names, which may then be any that CUDA has too.
+  bool is_formula = false;
+
+  bool has(std::string_view operand) const;
+
   int stages() const;
   std::vector<NodeId> reductions_of(int stage) const;
   std::vector<Output> outputs_of(Extent extent) const;
@@ -123,8 +154,16 @@ struct Program {
   std::vector<NodeId> sums_of(action::SumKind kind) const;
   SumCounts sum_counts() const;
 
-  // What the last pass along the row evaluates: the matrix outputs, then the terms of column sums.
+  std::vector<NodeId> group_maxima() const;
+
+  // Those with an element for each column or group of each row.
+  std::vector<Output> streamed_outputs() const;
+
+  // What the last pass along the row evaluates: those outputs, then the terms of column sums.
   std::vector<NodeId> last_pass() const;
+
+  // What any pass evaluates.
+  std::vector<NodeId> all_passes() const;
 
   // The nodes that one pass along the row evaluates to get `roots`, in order: those that vary by
   // column, down to the inputs and to values of the whole row.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -8,30 +9,37 @@
 
 namespace rowjit::detail {
 
-constexpr std::size_t max_operands = 16;
+constexpr std::size_t max_operands = 32;
 
-// The dtype of each operand of an operation, or none where it is absent. It is one word, because
+// The dtype of each operand of an operation, or none where it is absent. It is packed, because
 // every call hashes and compares one.
 class Signature {
  public:
   std::optional<DType> operator[](std::size_t operand) const {
-    const std::uint64_t field = (bits_ >> (field_bits * operand)) % (1 << field_bits);
+    const std::uint64_t field =
+        (words_[operand / per_word] >> shift_of(operand)) % (1 << field_bits);
     return field == 0 ? std::nullopt : std::optional(static_cast<DType>(field - 1));
   }
 
   // The operand must be absent so far.
   void add(std::size_t operand, DType dtype) {
-    bits_ |= (static_cast<std::uint64_t>(dtype) + 1) << (field_bits * operand);
+    words_[operand / per_word] |= (static_cast<std::uint64_t>(dtype) + 1) << shift_of(operand);
   }
 
-  std::uint64_t bits() const { return bits_; }
+  std::uint64_t hash() const { return words_[0] + 3 * words_[1] + compiled_number; }
 
   bool operator==(const Signature&) const = default;
 
- private:
-  static constexpr std::size_t field_bits = 64 / max_operands;
+  // The value of the operand that `is_compiled`. No operation has two.
+  std::int64_t compiled_number = 0;
 
-  std::uint64_t bits_ = 0;
+ private:
+  static constexpr std::size_t field_bits = 4;
+  static constexpr std::size_t per_word = 64 / field_bits;
+
+  static std::size_t shift_of(std::size_t operand) { return field_bits * (operand % per_word); }
+
+  std::array<std::uint64_t, max_operands / per_word> words_{};
 };
 
 }  // namespace rowjit::detail

@@ -14,12 +14,16 @@ struct DTypeInfo {
   std::array<std::string_view, 3> aliases;
 };
 
-constexpr std::array<DTypeInfo, 5> dtypes{{
+constexpr std::array<DTypeInfo, 9> dtypes{{
     {"f32", 4, {"float32", "fp32", "float"}},
     {"f16", 2, {"float16", "fp16", "half"}},
     {"bf16", 2, {"bfloat16"}},
     {"i32", 4, {"int32"}},
     {"i64", 8, {"int64", "long"}},
+    {"e4m3", 1, {"float8_e4m3fn", "fp8_e4m3", "f8e4m3"}},
+    {"e5m2", 1, {"float8_e5m2", "fp8_e5m2", "f8e5m2"}},
+    {"i8", 1, {"int8"}},
+    {"bool", 1, {"boolean"}},
 }};
 
 const DTypeInfo& info_of(DType dtype) {

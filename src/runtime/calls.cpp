@@ -69,14 +69,70 @@ void run_loss(const ConstView& x, const ConstView& target, const CrossEntropyOpt
           Named("dloss", options.dloss), extra...);
 }
 
+[[noreturn]] void refuse_option(std::string_view op, std::string_view option) {
+  detail::reject("{}: the option {} is for the backward", op, option);
+}
+
+template <OperationName op>
+void run_softmax(const ConstView& x, const View& y, const SoftmaxOptions& options) {
+  if (options.dmask.data != nullptr) refuse_option(op.text, "dmask");
+  run<op>(options, Named("x", x), Named("y", y), Named("scale", options.scale),
+          Named("temperature", options.temperature), Named("mask", options.mask),
+          Named("length", options.length));
+}
+
+// The forward's options will do, mask and all, because y has what the mask did.
+template <OperationName op>
+void run_softmax_backward(const ConstView& y, const ConstView& dy, const View& dx,
+                          const SoftmaxOptions& options) {
+  run<op>(options, Named("y", y), Named("dy", dy), Named("dx", dx), Named("scale", options.scale),
+          Named("temperature", options.temperature), Named("length", options.length),
+          Named("dmask", options.dmask));
+}
+
+template <OperationName op, class Options, class... Extra>
+void run_quantized(const ConstView& x, const View& y, const Quantization& scales,
+                   const Options& options, Extra... extra) {
+  run_norm<op>(x, y, options, Named("scale", scales.scale),
+               Named("group_scale", scales.group_scale), Named("static_scale", scales.static_scale),
+               extra...);
+}
+
+template <OperationName op, class... Extra>
+void run_gated(const ConstView& x, const ConstView& gate, const GatedRmsNormOptions& options,
+               Extra... extra) {
+  run<op>(options, Named("x", x), Named("gate", gate), Named("weight", options.weight),
+          Named("eps", options.eps), Named("gate_first", options.gate_first), extra...);
+}
+
+template <OperationName op, class... Extra>
+void run_token(const ConstView& x, const ConstView& target, const TokenLogprobOptions& options,
+               Extra... extra) {
+  run<op>(options, Named("x", x), Named("target", target),
+          Named("ignore_index", options.ignore_index), Named("temperature", options.temperature),
+          extra...);
+}
+
+template <OperationName op, class... Extra>
+void run_divergence(const ConstView& x, const ConstView& other, const DivergenceOptions& options,
+                    Extra... extra) {
+  run<op>(options, Named("x", x), Named("other", other), Named("temperature", options.temperature),
+          extra...);
+}
+
+std::int64_t k_of(std::string_view op, const Dims& indices) {
+  if (indices.empty()) detail::reject("{}: indices has no axes; its last must have length k", op);
+  return indices[indices.size() - 1];
+}
+
 }  // namespace
 
 void softmax(const ConstView& x, const View& y, const SoftmaxOptions& options) {
-  run<"softmax">(options, Named("x", x), Named("y", y), Named("scale", options.scale));
+  run_softmax<"softmax">(x, y, options);
 }
 
 void log_softmax(const ConstView& x, const View& y, const SoftmaxOptions& options) {
-  run<"log_softmax">(options, Named("x", x), Named("y", y), Named("scale", options.scale));
+  run_softmax<"log_softmax">(x, y, options);
 }
 
 void logsumexp(const ConstView& x, const View& y, const ReduceOptions& options) {
@@ -99,6 +155,10 @@ void min(const ConstView& x, const View& y, const ReduceOptions& options) {
   run<"min">(options, Named("x", x), Named("y", y));
 }
 
+void argmax(const ConstView& x, const View& y, const ReduceOptions& options) {
+  run<"argmax">(options, Named("x", x), Named("y", y));
+}
+
 void rms_norm(const ConstView& x, const View& y, const RmsNormOptions& options) {
   run_norm<"rms_norm">(x, y, options);
 }
@@ -115,14 +175,12 @@ void cross_entropy(const ConstView& x, const ConstView& target, const View& loss
 
 void softmax_backward(const ConstView& y, const ConstView& dy, const View& dx,
                       const SoftmaxOptions& options) {
-  run<"softmax_backward">(options, Named("y", y), Named("dy", dy), Named("dx", dx),
-                          Named("scale", options.scale));
+  run_softmax_backward<"softmax_backward">(y, dy, dx, options);
 }
 
 void log_softmax_backward(const ConstView& y, const ConstView& dy, const View& dx,
                           const SoftmaxOptions& options) {
-  run<"log_softmax_backward">(options, Named("y", y), Named("dy", dy), Named("dx", dx),
-                              Named("scale", options.scale));
+  run_softmax_backward<"log_softmax_backward">(y, dy, dx, options);
 }
 
 void logsumexp_backward(const ConstView& x, const ConstView& dy, const View& dx,
@@ -150,6 +208,80 @@ void cross_entropy_backward(const ConstView& x, const ConstView& target, const V
     detail::reject("cross_entropy_backward: the options total and dx are for cross_entropy");
   }
   run_loss<"cross_entropy_backward">(x, target, options, Named("dx", dx));
+}
+
+void quantized_rms_norm(const ConstView& x, const View& y, const Quantization& quantization,
+                        const RmsNormOptions& options) {
+  run_quantized<"quantized_rms_norm">(x, y, quantization, options);
+}
+
+void quantized_layer_norm(const ConstView& x, const View& y, const Quantization& quantization,
+                          const LayerNormOptions& options) {
+  run_quantized<"quantized_layer_norm">(x, y, quantization, options, Named("mean", options.mean));
+}
+
+void gated_rms_norm(const ConstView& x, const ConstView& gate, const View& y,
+                    const GatedRmsNormOptions& options) {
+  if (options.dweight.data != nullptr) refuse_option("gated_rms_norm", "dweight");
+  run_gated<"gated_rms_norm">(x, gate, options, Named("y", y));
+}
+
+void gated_rms_norm_backward(const ConstView& x, const ConstView& gate, const ConstView& dy,
+                             const View& dx, const View& dgate,
+                             const GatedRmsNormOptions& options) {
+  run_gated<"gated_rms_norm_backward">(x, gate, options, Named("dy", dy), Named("dx", dx),
+                                       Named("dgate", dgate), Named("dweight", options.dweight));
+}
+
+void token_logprob(const ConstView& x, const ConstView& target, const View& logprob,
+                   const View& entropy, const TokenLogprobOptions& options) {
+  run_token<"token_logprob">(x, target, options, Named("logprob", logprob),
+                             Named("entropy", entropy));
+}
+
+void token_logprob_backward(const ConstView& x, const ConstView& target, const ConstView& dlogprob,
+                            const ConstView& dentropy, const View& dx,
+                            const TokenLogprobOptions& options) {
+  run_token<"token_logprob_backward">(x, target, options, Named("dlogprob", dlogprob),
+                                      Named("dentropy", dentropy), Named("dx", dx));
+}
+
+void kl_divergence(const ConstView& x, const ConstView& other, const View& y,
+                   const DivergenceOptions& options) {
+  run_divergence<"kl_divergence">(x, other, options, Named("y", y));
+}
+
+void js_divergence(const ConstView& x, const ConstView& other, const View& y,
+                   const DivergenceOptions& options) {
+  run_divergence<"js_divergence">(x, other, options, Named("beta", options.beta), Named("y", y));
+}
+
+void kl_divergence_backward(const ConstView& x, const ConstView& other, const ConstView& dy,
+                            const View& dx, const View& dother, const DivergenceOptions& options) {
+  run_divergence<"kl_divergence_backward">(x, other, options, Named("dy", dy), Named("dx", dx),
+                                           Named("dother", dother));
+}
+
+void js_divergence_backward(const ConstView& x, const ConstView& other, const ConstView& dy,
+                            const View& dx, const View& dother, const DivergenceOptions& options) {
+  run_divergence<"js_divergence_backward">(x, other, options, Named("beta", options.beta),
+                                           Named("dy", dy), Named("dx", dx),
+                                           Named("dother", dother));
+}
+
+void topk(const ConstView& x, const View& values, const View& indices, const TopkOptions& options) {
+  run<"topk">(options, Named("x", x), Named("k", k_of("topk", indices.shape)),
+              Named("smallest", options.smallest), Named("softmax", options.softmax),
+              Named("values", values), Named("indices", indices));
+}
+
+void topk_backward(const ConstView& values, const ConstView& indices, const ConstView& dvalues,
+                   const View& dx, const TopkOptions& options) {
+  if (options.softmax && values.shape.empty())
+    detail::reject("topk_backward: softmax needs values");
+  run<"topk_backward">(options, Named("dx", dx), Named("k", k_of("topk_backward", indices.shape)),
+                       Named("indices", indices), Named("dvalues", dvalues),
+                       Named("probabilities", options.softmax ? values : ConstView{}));
 }
 
 std::size_t norm_backward_scratch_bytes(const Dims& x_shape, std::int64_t heads) {

@@ -80,6 +80,10 @@ void require_signature(const Operation& operation, Signature call, Signature ker
   for (std::size_t i = 0; call != kernel && i < operation.operands.size(); ++i) {
     const auto given = call[i];
     const auto wanted = kernel[i];
+    if (operation.operands[i].is_compiled && call.compiled_number != kernel.compiled_number) {
+      reject("{}: {} is {} in this call, but {} in this kernel", operation.name,
+             operation.operands[i].name, call.compiled_number, kernel.compiled_number);
+    }
     if (given != wanted) {
       reject("{}: {} is {} in this call, but {} in this kernel", operation.name,
              operation.operands[i].name, given ? name_of(*given) : "absent",

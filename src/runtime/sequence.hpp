@@ -68,7 +68,8 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
   if (source.after_rows.empty()) return;
   Launches first(binding, plan, &sums);
   first.next();
-  const std::int64_t pieces = binding.heads() * binding.cols() / std::min(plan.vector_width, 4);
+  const int piece_width = plan.alignment == Alignment::shifted ? 1 : std::min(plan.vector_width, 4);
+  const std::int64_t pieces = binding.heads() * binding.cols() / piece_width;
   const std::uint32_t per_sum = blocks_for(pieces << sums.lanes_log2, small_threads);
   const std::uint32_t blocks = is_persistent ? per_sum * blueprint.sums.columns : 1;
   run(Launch{Step::after_rows, blocks, small_threads}, first.parameters());

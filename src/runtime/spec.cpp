@@ -17,7 +17,7 @@ struct ProgramKey {
   Signature signature;
 
   std::size_t hash() const {
-    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.bits());
+    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.hash());
   }
   bool operator==(const ProgramKey&) const = default;
 };
@@ -94,13 +94,16 @@ CompileJob Blueprint::compile_job() const {
 Request request_for(std::string_view op, Arguments arguments) {
   const detail::Operation& operation = detail::find_operation(op);
   const detail::Binding binding = operation.bind(arguments);
-  Request request{.op = operation.name,
+  Request request{.op = operation.id(),
                   .cols = binding.cols(),
                   .dtype = binding.operands().front().dtype,
                   .rows = binding.rows(),
                   .alignment = detail::Spec::of(operation, binding).problem.alignment};
   for (std::size_t i = 1; i < operation.operands.size(); ++i) {
     const Operand& operand = operation.operands[i];
+    if (operand.is_compiled) {
+      request.options[operand.name] = std::to_string(binding.signature().compiled_number);
+    }
     if (operand.is_number() && operand.presence == Presence::required) continue;
     const auto dtype = binding.signature()[i];
     request.options[operand.name] = !dtype                ? "false"

@@ -35,7 +35,7 @@ struct CallSpec {
 
   Spec whole() const;
   std::size_t hash() const {
-    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.bits(), cols, alignment,
+    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.hash(), cols, alignment,
                    regime);
   }
   bool operator==(const CallSpec&) const = default;

@@ -30,11 +30,12 @@ Json subject_of(std::string_view gpu, const Spec& spec) {
   for (std::size_t i = 0; i < spec.operation->operands.size(); ++i) {
     const Operand& operand = spec.operation->operands[i];
     const auto dtype = spec.signature[i];
+    if (operand.is_compiled) operands[operand.name] = spec.signature.compiled_number;
     if (!dtype || (operand.is_number() && operand.presence == Presence::required)) continue;
     operands[operand.name] = name_of(*dtype);
   }
   return {{"gpu", gpu},
-          {"op", spec.operation->name},
+          {"op", spec.operation->id()},
           {"cols", spec.problem.cols},
           {"operands", operands},
           {"alignment", name_of(spec.problem.alignment)},

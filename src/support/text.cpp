@@ -1,5 +1,7 @@
 #include "support/text.hpp"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -37,6 +39,21 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
+std::string as_utf8(std::string text) {
+  if (!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff")) return text;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return text;
+  std::string converted(2 * text.size(), '\0');
+  char* in = text.data();
+  char* out = converted.data();
+  std::size_t in_left = text.size();
+  std::size_t out_left = converted.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  converted.resize(converted.size() - out_left);
+  return in_left == 0 ? converted : text;
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string result;
   for (const std::string& part : parts) {
@@ -44,6 +61,13 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
     result += part;
   }
   return result;
+}
+
+std::string alternatives(std::vector<std::string> parts) {
+  if (parts.size() < 2) return join(parts, "");
+  const std::string last = parts.back();
+  parts.pop_back();
+  return join(parts, ", ") + " or " + last;
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {

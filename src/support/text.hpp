@@ -11,7 +11,13 @@ namespace rowjit::detail {
 
 std::string lowercase(std::string_view text);
 
+// Windows tools often save text as UTF-16 with a byte order mark. Any other text stays as it is.
+std::string as_utf8(std::string text);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+// "a, b or c".
+std::string alternatives(std::vector<std::string> parts);
 
 // "1 row", "2 rows".
 std::string counted(std::int64_t count, std::string_view noun);

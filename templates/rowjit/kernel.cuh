@@ -2,4 +2,5 @@
 #pragma once
 
 #include "rowjit/exchange.cuh"
+#include "rowjit/reductions.cuh"
 #include "rowjit/row.cuh"

@@ -17,18 +17,53 @@ struct Vec {
   T element[N];
 };
 
+// The indices of N neighbouring columns. Comparing them with a number takes 64-bit arithmetic once,
+// not N times.
+template <u32 N>
+struct Columns {
+  i64 first;
+
+#define ROWJIT_COMPARISON(symbol)                                \
+  ROWJIT_DEVICE Vec<bool, N> operator symbol(i64 column) const { \
+    return offsets() symbol offset_of(column);                   \
+  }
+  ROWJIT_COMPARISON(==)
+  ROWJIT_COMPARISON(!=)
+  ROWJIT_COMPARISON(<)
+  ROWJIT_COMPARISON(<=)
+  ROWJIT_COMPARISON(>)
+  ROWJIT_COMPARISON(>=)
+#undef ROWJIT_COMPARISON
+
+  ROWJIT_DEVICE i32 offset_of(i64 column) const {
+    return column < first ? -1 : column - first > N ? i32{N} : static_cast<i32>(column - first);
+  }
+
+  static ROWJIT_DEVICE Vec<i32, N> offsets() {
+    Vec<i32, N> result;
+#pragma unroll
+    for (u32 i = 0; i < N; ++i) result.element[i] = static_cast<i32>(i);
+    return result;
+  }
+};
+
 template <class T>
 constexpr u32 width_of = 0;
 
 template <class T, u32 N>
 constexpr u32 width_of<Vec<T, N>> = N;
 
+template <u32 N>
+constexpr u32 width_of<Columns<N>> = N;
+
 template <class... Operands>
 concept AnyVec = (width_of<Operands> | ...) != 0;
 
 template <class T>
 ROWJIT_DEVICE auto element_of(const T& operand, u32 index) {
-  if constexpr (AnyVec<T>) {
+  if constexpr (requires { operand.first; }) {
+    return operand.first + index;
+  } else if constexpr (AnyVec<T>) {
     return operand.element[index];
   } else {
     return operand;
@@ -46,13 +81,33 @@ ROWJIT_DEVICE auto map(Function function, const Operands&... operands) {
 }
 
 ROWJIT_DEVICE float abs(float x) { return ptx::abs(x); }
+ROWJIT_DEVICE float minimum(float a, float b) { return ptx::min(a, b); }
+ROWJIT_DEVICE float maximum(float a, float b) { return ptx::max(a, b); }
 ROWJIT_DEVICE float sign(float x) { return x > 0 ? 1.0F : x < 0 ? -1.0F : x; }
+ROWJIT_DEVICE float round(float x) { return ptx::round(x); }
+ROWJIT_DEVICE float floor(float x) { return ptx::floor(x); }
 ROWJIT_DEVICE float exp(float x) { return ptx::exp2(x * log2_e); }
 ROWJIT_DEVICE float log(float x) { return ptx::log(x); }
-ROWJIT_DEVICE float tanh(float x) { return ptx::tanh(x); }
+ROWJIT_DEVICE float quick_log(float x) { return ptx::log2(x) * (1 / log2_e); }
+ROWJIT_DEVICE float sqrt(float x) { return ptx::sqrt(x); }
 ROWJIT_DEVICE float rsqrt(float x) { return ptx::rsqrt(x); }
+ROWJIT_DEVICE float pow(float x, float exponent) { return ptx::pow(x, exponent); }
+ROWJIT_DEVICE float tanh(float x) { return ptx::tanh(x); }
+ROWJIT_DEVICE float erf(float x) { return ptx::erf(x); }
+ROWJIT_DEVICE float sigmoid(float x) { return ptx::approximate_reciprocal(1 + exp(-x)); }
+ROWJIT_DEVICE float detach(float x) { return x; }
 
-ROWJIT_DEVICE float where(bool condition, float if_true, float if_false) {
+ROWJIT_DEVICE i64 abs(i64 x) { return x < 0 ? -x : x; }
+ROWJIT_DEVICE i64 minimum(i64 a, i64 b) { return a < b ? a : b; }
+ROWJIT_DEVICE i64 maximum(i64 a, i64 b) { return a < b ? b : a; }
+
+ROWJIT_DEVICE float to_real(i64 x) { return static_cast<float>(x); }
+ROWJIT_DEVICE float to_real(bool x) { return x ? 1.0F : 0.0F; }
+ROWJIT_DEVICE i64 to_integer(float x) { return ptx::to_integer(x); }
+ROWJIT_DEVICE i64 to_integer(bool x) { return x ? 1 : 0; }
+
+template <class T>
+requires(!AnyVec<T>) ROWJIT_DEVICE T where(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
 }
 
@@ -69,40 +124,53 @@ ROWJIT_DEVICE float where(bool condition, float if_true, float if_false) {
   }
 
 ROWJIT_VECTOR_FUNCTION(abs)
+ROWJIT_VECTOR_FUNCTION(minimum)
+ROWJIT_VECTOR_FUNCTION(maximum)
 ROWJIT_VECTOR_FUNCTION(sign)
+ROWJIT_VECTOR_FUNCTION(round)
+ROWJIT_VECTOR_FUNCTION(floor)
 ROWJIT_VECTOR_FUNCTION(exp)
 ROWJIT_VECTOR_FUNCTION(log)
+ROWJIT_VECTOR_FUNCTION(quick_log)
+ROWJIT_VECTOR_FUNCTION(sqrt)
 ROWJIT_VECTOR_FUNCTION(rsqrt)
+ROWJIT_VECTOR_FUNCTION(pow)
 ROWJIT_VECTOR_FUNCTION(tanh)
+ROWJIT_VECTOR_FUNCTION(erf)
+ROWJIT_VECTOR_FUNCTION(sigmoid)
+ROWJIT_VECTOR_FUNCTION(detach)
+ROWJIT_VECTOR_FUNCTION(to_real)
+ROWJIT_VECTOR_FUNCTION(to_integer)
 ROWJIT_VECTOR_FUNCTION(where)
 ROWJIT_VECTOR_OPERATOR(+)
 ROWJIT_VECTOR_OPERATOR(-)
 ROWJIT_VECTOR_OPERATOR(*)
-ROWJIT_VECTOR_OPERATOR(/)
 ROWJIT_VECTOR_OPERATOR(==)
+ROWJIT_VECTOR_OPERATOR(!=)
 ROWJIT_VECTOR_OPERATOR(<)
+ROWJIT_VECTOR_OPERATOR(<=)
+ROWJIT_VECTOR_OPERATOR(>)
+ROWJIT_VECTOR_OPERATOR(>=)
+ROWJIT_VECTOR_OPERATOR(&&)
+ROWJIT_VECTOR_OPERATOR(||)
 
 #undef ROWJIT_VECTOR_FUNCTION
 #undef ROWJIT_VECTOR_OPERATOR
 
-// The indices of N neighbouring columns. Comparing them takes 64-bit arithmetic once, not N times.
-template <u32 N>
-struct Columns {
-  i64 first;
+template <AnyVec A>
+ROWJIT_DEVICE auto operator-(A a) {
+  return map([](auto x) { return -x; }, a);
+}
 
-  ROWJIT_DEVICE Vec<bool, N> operator==(i64 column) const { return offsets() == offset_of(column); }
-  ROWJIT_DEVICE Vec<bool, N> operator<(i64 column) const { return offsets() < offset_of(column); }
+template <AnyVec A>
+ROWJIT_DEVICE auto operator!(A a) {
+  return map([](bool x) { return !x; }, a);
+}
 
-  ROWJIT_DEVICE i32 offset_of(i64 column) const {
-    return column < first ? -1 : column - first > N ? i32{N} : static_cast<i32>(column - first);
-  }
-
-  static ROWJIT_DEVICE Vec<i32, N> offsets() {
-    Vec<i32, N> result;
-#pragma unroll
-    for (u32 i = 0; i < N; ++i) result.element[i] = static_cast<i32>(i);
-    return result;
-  }
-};
+// Where the divisor is the same along the row, the compiler takes its reciprocal only once.
+template <class A, class B>
+requires AnyVec<A, B> ROWJIT_DEVICE auto operator/(A a, B b) {
+  return map([](float x, float y) { return ptx::divide(x, y); }, a, b);
+}
 
 }  // namespace rowjit::device

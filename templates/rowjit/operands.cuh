@@ -48,6 +48,16 @@ struct PerRow : Strided<T> {};
 template <class T>
 struct PerColumn : Strided<T> {};
 
+constexpr u32 group_columns = 128;
+
+// For each row, one element for each group of columns.
+template <class T>
+struct PerGroup : Strided<T> {};
+
+// For each row, one element for each winner of a top-k.
+template <class T>
+struct PerWinner : Strided<T> {};
+
 // One element.
 template <class T>
 struct Scalar {

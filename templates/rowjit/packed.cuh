@@ -1,33 +1,10 @@
-// Element types, and vectors of them as they lie in memory.
+// Vectors of elements as they lie in memory.
 #pragma once
 
+#include "rowjit/dtypes.cuh"
 #include "rowjit/math.cuh"
 
 namespace rowjit::device {
-
-// Each type converts a 32-bit word, which holds one f32 or two 16-bit elements, to and from floats.
-
-struct f32 {
-  u32 bits;
-  static ROWJIT_DEVICE float unpack(u32 word, u32 /*half*/) { return ptx::as_float(word); }
-  static ROWJIT_DEVICE u32 pack(float value, float /*unused*/) { return ptx::as_bits(value); }
-};
-
-struct f16 {
-  u16 bits;
-  static ROWJIT_DEVICE float unpack(u32 word, u32 half) {
-    return ptx::unpack_f16(static_cast<u16>(word >> (16 * half)));
-  }
-  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_f16(low, high); }
-};
-
-struct bf16 {
-  u16 bits;
-  static ROWJIT_DEVICE float unpack(u32 word, u32 half) {
-    return ptx::as_float(half == 0 ? word << 16 : word & 0xffff0000);
-  }
-  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_bf16(low, high); }
-};
 
 // N elements of T in as few registers as hold them. N is a power of two.
 template <class T, u32 N>
@@ -41,10 +18,14 @@ struct Packed {
   };
   Words bits;
 
+  static constexpr u32 shift_of(u32 element) { return element % per_word * 8 * sizeof(T); }
+
   // `source` must be aligned to the vector's size, or to 16 bytes if that is less.
   static ROWJIT_DEVICE Packed load(const T* source) {
     if constexpr (N == 1) {
       return {{{source->bits}}};
+    } else if constexpr (bytes == 2) {
+      return {{{*reinterpret_cast<const u16*>(source)}}};
     } else {
       return {*reinterpret_cast<const Words*>(source)};
     }
@@ -54,10 +35,11 @@ struct Packed {
   template <bool Aligned>
   static ROWJIT_DEVICE Packed load_unchanging(const T* source) {
     Packed packed{};
-    if constexpr (sizeof(T) == 2 && (!Aligned || N == 1)) {
+    if constexpr (sizeof(T) < 4 && (!Aligned || bytes < 4)) {
 #pragma unroll
       for (u32 i = 0; i < N; ++i) {
-        packed.bits.word[i / 2] |= ptx::load_unchanging_half_word(source + i) << (16 * (i % 2));
+        const u32 element = ptx::load_unchanging_part<sizeof(T)>(source + i);
+        packed.bits.word[i / per_word] |= element << shift_of(i);
       }
     } else {
       constexpr u32 step = !Aligned ? 1 : words < 4 ? words : 4;
@@ -98,6 +80,8 @@ struct Packed {
   ROWJIT_DEVICE void store(T* destination) const {
     if constexpr (N == 1) {
       destination->bits = static_cast<decltype(T::bits)>(bits.word[0]);
+    } else if constexpr (bytes == 2) {
+      *reinterpret_cast<u16*>(destination) = static_cast<u16>(bits.word[0]);
     } else {
       *reinterpret_cast<Words*>(destination) = bits;
     }
@@ -112,10 +96,11 @@ struct Packed {
   }
 
   static ROWJIT_DEVICE Packed pack(const Vec<float, N>& values) {
-    Packed packed;
+    Packed packed{};
 #pragma unroll
-    for (u32 i = 0; i < N; i += per_word) {
-      packed.bits.word[i / per_word] = T::pack(values.element[i], values.element[(i + 1) % N]);
+    for (u32 i = 0; i < N; i += per_word == 1 ? 1 : 2) {
+      const u32 pair = T::pack(values.element[i], values.element[(i + 1) % N]);
+      packed.bits.word[i / per_word] |= pair << shift_of(i);
     }
     return packed;
   }
@@ -128,6 +113,25 @@ struct Packed {
     return values;
   }
 };
+
+// A float, or an i64 if T is i32 or i64.
+template <class T>
+ROWJIT_DEVICE auto load_element(const T* source) {
+  if constexpr (requires { T::bits; }) {
+    return Packed<T, 1>::load(source).unpack().element[0];
+  } else {
+    return i64{*source};
+  }
+}
+
+template <class T, class Value>
+ROWJIT_DEVICE void store_element(T* destination, Value value) {
+  if constexpr (requires { T::bits; }) {
+    Packed<T, 1>::pack({value}).store(destination);
+  } else {
+    *destination = static_cast<T>(value);
+  }
+}
 
 // The nearest values that T can hold.
 template <class T, u32 N>

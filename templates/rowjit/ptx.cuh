@@ -6,6 +6,7 @@
 
 namespace rowjit::device {
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using i32 = int;
@@ -27,7 +28,28 @@ ROWJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 ROWJIT_DEVICE float abs(float x) { return fabsf(x); }
 ROWJIT_DEVICE float log(float x) { return logf(x); }
 ROWJIT_DEVICE float tanh(float x) { return tanhf(x); }
+ROWJIT_DEVICE float erf(float x) { return erff(x); }
 ROWJIT_DEVICE float rsqrt(float x) { return rsqrtf(x); }
+ROWJIT_DEVICE float pow(float x, float exponent) { return powf(x, exponent); }
+ROWJIT_DEVICE float round(float x) { return rintf(x); }
+ROWJIT_DEVICE float floor(float x) { return floorf(x); }
+
+// These two are within two units in the last place, and unlike the exact ones have no branch.
+ROWJIT_DEVICE float sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+ROWJIT_DEVICE float divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// Its error is absolute, about 2^-22, and so large beside the logarithm of a number near 1.
+ROWJIT_DEVICE float log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 // Within two units in the last place. Results below the smallest normal number become zero.
 ROWJIT_DEVICE float exp2(float x) {
@@ -71,6 +93,38 @@ ROWJIT_DEVICE float unpack_f16(u16 bits) {
   return value;
 }
 
+// Each of these gives two bytes, and saturates.
+
+ROWJIT_DEVICE u32 pack_e4m3(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+ROWJIT_DEVICE u32 pack_e5m2(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+ROWJIT_DEVICE u32 pack_i8(float low, float high) {
+  u32 pair;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;"
+      : "=r"(pair)
+      : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
+  return pair;
+}
+
+// Two bytes to two f16.
+ROWJIT_DEVICE u32 widen_e4m3(u16 pair) {
+  u32 word;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(pair));
+  return word;
+}
+
+// Drops the fraction and saturates.
+ROWJIT_DEVICE i64 to_integer(float x) { return x != x ? 0 : __float2ll_rz(x); }
+
 // Memory
 
 // Reads 1, 2 or 4 words that no thread of this kernel writes, so the load may pass earlier stores.
@@ -90,9 +144,15 @@ ROWJIT_DEVICE void load_unchanging(u32* words, const void* source) {
   }
 }
 
-ROWJIT_DEVICE u32 load_unchanging_half_word(const void* source) {
+// The same for one or two bytes.
+template <u32 Bytes>
+ROWJIT_DEVICE u32 load_unchanging_part(const void* source) {
   u32 word;
-  asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(word) : "l"(source));
+  if constexpr (Bytes == 2) {
+    asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(word) : "l"(source));
+  } else {
+    asm volatile("ld.global.nc.u8 %0, [%1];" : "=r"(word) : "l"(source));
+  }
   return word;
 }
 
@@ -156,6 +216,8 @@ ROWJIT_DEVICE u32 shuffle_first(u32 word, u32 lanes) {
   return __shfl_sync(0xffffffff, word, 0, lanes);
 }
 
+ROWJIT_DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(0xffffffff, word); }
+
 // Block
 
 // The block's one instance of T in shared memory, uninitialized.
@@ -173,6 +235,9 @@ ROWJIT_DEVICE void* dynamic_shared() {
 
 ROWJIT_DEVICE void block_barrier() { __syncthreads(); }
 
+// Adds 1 to a count in shared memory, and gives what it was.
+ROWJIT_DEVICE u32 take_ticket(u32& count) { return atomicAdd(&count, 1); }
+
 // Cluster
 
 // The arrival orders no memory access; mbarrier_init brings the one fence that is needed.
@@ -181,6 +246,11 @@ ROWJIT_DEVICE void cluster_arrive() {
 }
 
 ROWJIT_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// Unlike those two, this orders all accesses to memory, as a block's barrier does.
+ROWJIT_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
+}
 
 ROWJIT_DEVICE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));

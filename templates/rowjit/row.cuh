@@ -50,8 +50,8 @@ class Row {
   // picks are NaN.
   ROWJIT_DEVICE void skip_if(bool condition) { is_skipped_ = condition; }
 
-  // True in one of the row's threads.
-  ROWJIT_DEVICE bool is_leader() const { return thread_ == 0; }
+  // True in one of the threads of a row that is not spare.
+  ROWJIT_DEVICE bool is_leader() const { return thread_ == 0 && !is_spare_; }
 
   ROWJIT_DEVICE Tile<Plan> tile(u32 number = 0) const {
     return {index_, thread_, head_, number, is_skipped_};
@@ -122,16 +122,23 @@ class Row {
 
   template <class T>
   ROWJIT_DEVICE auto load(const PerRow<const T>& values) const {
-    if constexpr (requires { T::bits; }) {
-      return Packed<T, 1>::load(values.row(index_)).unpack().element[0];
-    } else {
-      return i64{*values.row(index_)};
-    }
+    return load_element(values.row(index_));
   }
 
+  template <class T, class Value>
+  ROWJIT_DEVICE void store(const PerRow<T>& values, Value value) const {
+    store_element(values.row(index_), value);
+  }
+
+  // Each of the first k threads has the winner of its own number.
   template <class T>
-  ROWJIT_DEVICE void store(const PerRow<T>& values, float value) const {
-    Packed<T, 1>::pack({value}).store(values.row(index_));
+  ROWJIT_DEVICE auto load(const PerWinner<const T>& values) const {
+    return load_element(values.row(index_) + thread_);
+  }
+
+  template <class T, class Value>
+  ROWJIT_DEVICE void store(const PerWinner<T>& values, Value value) const {
+    store_element(values.row(index_) + thread_, value);
   }
 
  private:

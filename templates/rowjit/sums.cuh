@@ -9,9 +9,11 @@
 
 namespace rowjit::device {
 
-// Column sums move in pieces of up to 16 bytes.
+// Column sums move in pieces of up to 16 bytes, if their rows are aligned.
 template <class Plan>
-constexpr u32 sum_piece_width = Plan::vector_width < 4 ? Plan::vector_width : 4;
+constexpr u32 sum_piece_width = Plan::shifted            ? 1
+                                : Plan::vector_width < 4 ? Plan::vector_width
+                                                         : 4;
 
 // The parts of scratch memory. src/runtime/scratch.hpp has its host twin.
 struct Sums {
@@ -51,6 +53,18 @@ ROWJIT_DEVICE void for_each_row(const Rows& rows, const Sums& sums, const Matrix
   }
 }
 
+// Calls `visit(begin, end, number)` for each partial sum that this block's seats make between them.
+template <class Plan, class Visit>
+ROWJIT_DEVICE void for_each_partial(const Sums& sums, Visit visit) {
+  const u32 first = Seat<Plan>::first_in_block();
+  const auto left = static_cast<u32>(sums.seats - first);
+  const u32 seated = left < Plan::rows_per_block ? left : Plan::rows_per_block;
+  if (Plan::rows_per_block == 1 || sums.heads == 1)
+    return visit(0, seated, first / Plan::rows_per_block);
+#pragma unroll 1
+  for (u32 seat = 0; seat < seated; ++seat) visit(seat, seat + 1, first + seat);
+}
+
 // One seat's partial sum of each column. A thread has the same columns in every row, so it needs no
 // barrier. If the row is one tile the sums wait in shared memory, and otherwise in scratch.
 template <class Plan, u32 Index>
@@ -72,15 +86,8 @@ class ColumnSum {
   ROWJIT_DEVICE void flush() const {
     if constexpr (Plan::sums_in_shared) {
       ptx::block_barrier();
-      const u32 first = Seat<Plan>::first_in_block();
-      const auto left = static_cast<u32>(sums_.seats - first);
-      const u32 seated = left < Plan::rows_per_block ? left : Plan::rows_per_block;
-      if (Plan::rows_per_block == 1 || sums_.heads == 1) {
-        flush_seats(0, seated, first / Plan::rows_per_block);
-      } else {
-#pragma unroll 1
-        for (u32 seat = 0; seat < seated; ++seat) flush_seats(seat, seat + 1, first + seat);
-      }
+      for_each_partial<Plan>(
+          sums_, [&](u32 begin, u32 end, u32 number) { flush_seats(begin, end, number); });
     }
   }
 

@@ -58,65 +58,6 @@ using Sum = Fold<Plus>;
 using Max = Fold<Larger>;
 using Min = Fold<Smaller>;
 
-// The maximum, and the sum of exp((value - max) * rate) for a rate that is not negative.
-struct MaxSumExp {
-  static constexpr bool commutes = false;
-
-  struct State {
-    // A finite floor: where all values are -inf, the terms are exp(-inf) and not exp(-inf + inf).
-    float max = -largest_float;
-    float sum = 0;
-  } state;
-  float rate_log2;
-
-  // An infinite rate would make the term of the maximum itself 0 * inf.
-  ROWJIT_DEVICE explicit MaxSumExp(float rate)
-      : rate_log2(rate * log2_e > largest_float ? largest_float : rate * log2_e) {}
-
-  template <u32 N>
-  ROWJIT_DEVICE void add(const Vec<float, N>& values) {
-    const float max = ptx::max(state.max, Max::of(values));
-    const float sum = Sum::of(map([&](float value) { return term(value, max); }, values));
-    state = {max, state.sum * term(state.max, max) + sum};
-  }
-
-  ROWJIT_DEVICE State merge(State a, State b) const {
-    const float max = ptx::max(a.max, b.max);
-    return {max, a.sum * term(a.max, max) + b.sum * term(b.max, max)};
-  }
-
-  // Subtracting before scaling costs an instruction, and keeps huge values exact and finite.
-  ROWJIT_DEVICE float term(float value, float max) const {
-    return ptx::exp2((value - max) * rate_log2);
-  }
-};
-
-// The mean, and the sum of squared deviations from it, merged by the formula of Chan et al.
-struct Moments {
-  static constexpr bool commutes = false;
-
-  struct State {
-    float mean = 0;
-    float squared_deviation = 0;
-    float count = 0;
-  } state;
-
-  template <u32 N>
-  ROWJIT_DEVICE void add(const Vec<float, N>& values) {
-    const float mean = Sum::of(values) * (1.0F / N);
-    const auto deviation = values - mean;
-    state = merge(state, {mean, Sum::of(deviation * deviation), N});
-  }
-
-  ROWJIT_DEVICE State merge(State a, State b) const {
-    const float count = a.count + b.count;
-    const float share = a.count == 0 ? 1 : b.count * ptx::approximate_reciprocal(count);
-    const float gap = b.mean - a.mean;
-    const float between = (gap * a.count) * (gap * share);
-    return {a.mean + gap * share, a.squared_deviation + b.squared_deviation + between, count};
-  }
-};
-
 // Two reductions seen as one, so that they share an exchange.
 template <class First, class Second>
 struct Pair {

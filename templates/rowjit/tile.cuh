@@ -61,7 +61,7 @@ struct Slot {
   template <class T>
   ROWJIT_DEVICE Vec<float, Width> load(const PerColumn<const T>& values) const {
     const T* source = values.row(row) + column;
-    if constexpr (Plan::margin > 0 && Width > 1) {
+    if constexpr (Plan::margin > 0 && Width > 1 && sizeof(T) > 1) {
       return Packed<T, Width>::load_unchanging_around(source).unpack();
     } else {
       return Packed<T, Width>::template load_unchanging<!Plan::shifted>(source).unpack();
@@ -70,9 +70,21 @@ struct Slot {
 
   ROWJIT_DEVICE Columns<Width> columns() const { return {column}; }
 
+  // The same value in each column.
+  template <class T>
+  ROWJIT_DEVICE auto spread(T value) const {
+    return map([&](i64 /*column*/) { return value; }, columns());
+  }
+
   template <class T>
   ROWJIT_DEVICE void store(const Matrix<T>& matrix, const Vec<float, Width>& values) const {
     Packed<T, Width>::pack(values).store_global(matrix.row(row) + column);
+  }
+
+  template <class T>
+  ROWJIT_DEVICE void store(const PerGroup<T>& groups, float value) const {
+    if (column % group_columns != 0) return;
+    store_element(groups.row(row) + column / group_columns, value);
   }
 };
 

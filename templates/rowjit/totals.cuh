@@ -41,8 +41,7 @@ ROWJIT_DEVICE float sum_terms(const Sums& sums, u32 sum) {
 
 template <class T>
 ROWJIT_DEVICE void store(const Scalar<T>& scalar, float value) {
-  if (ptx::block_index() == 0 && ptx::thread_index() == 0)
-    Packed<T, 1>::pack({value}).store(scalar.data);
+  if (ptx::block_index() == 0 && ptx::thread_index() == 0) store_element(scalar.data, value);
 }
 
 // Adds up the partial sums of one column sum. The sums take the grid's blocks in turn. A thread
@@ -89,7 +88,7 @@ ROWJIT_DEVICE void sum_partials(const Sums& sums, u32 sum, const PerColumn<T>& o
       const u32 place = each * columns + i;
       total += ptx::as_float(by_lane[place / width].bits.word[place % width]);
     }
-    Packed<T, 1>::pack({total}).store(output.data + first + i);
+    store_element(output.data + first + i, total);
   }
   ptx::block_barrier();
 }

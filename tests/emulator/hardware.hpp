@@ -8,8 +8,11 @@ namespace rowjit::hardware {
 unsigned thread_index();
 unsigned block_index();
 
-unsigned short to_half(float value, bool is_bfloat);
-float from_half(unsigned short bits);
+enum class Format { f16, bf16, e4m3, e5m2, i8 };
+
+unsigned pack(Format format, float low, float high);
+float unpack(Format format, unsigned lowest_bits);
+long long to_integer(float value);
 
 // The word that lane `source` of the caller's warp gives.
 unsigned shuffle(unsigned word, unsigned source);

@@ -223,15 +223,23 @@ unsigned thread_index() { return cluster().fiber->thread; }
 
 unsigned block_index() { return cluster().first_block + cluster().fiber->rank; }
 
-unsigned short to_half(float value, bool is_bfloat) {
-  unsigned short bits = 0;
-  detail::store_element(is_bfloat ? DType::bf16 : DType::f16, &bits, 0, value);
+static DType dtype_of(Format format) {
+  constexpr std::array dtypes{DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::i8};
+  return dtypes.at(static_cast<std::size_t>(format));
+}
+
+unsigned pack(Format format, float low, float high) {
+  unsigned bits = 0;
+  detail::store_element(dtype_of(format), &bits, 0, low);
+  detail::store_element(dtype_of(format), &bits, 1, high);
   return bits;
 }
 
-float from_half(unsigned short bits) {
-  return static_cast<float>(detail::load_element(DType::f16, &bits, 0));
+float unpack(Format format, unsigned lowest_bits) {
+  return static_cast<float>(detail::load_element(dtype_of(format), &lowest_bits, 0));
 }
+
+long long to_integer(float value) { return detail::to_i64(value); }
 
 unsigned shuffle(unsigned word, unsigned source) {
   using testing::warp_size;

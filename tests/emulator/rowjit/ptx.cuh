@@ -13,6 +13,7 @@
 
 namespace rowjit::device {
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using i32 = int;
@@ -29,21 +30,29 @@ inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 3
 inline float abs(float x) { return __builtin_fabsf(x); }
 inline float log(float x) { return __builtin_logf(x); }
 inline float tanh(float x) { return __builtin_tanhf(x); }
+inline float erf(float x) { return __builtin_erff(x); }
+inline float pow(float x, float exponent) { return __builtin_powf(x, exponent); }
+inline float round(float x) { return __builtin_rintf(x); }
+inline float floor(float x) { return __builtin_floorf(x); }
+inline float sqrt(float x) { return __builtin_sqrtf(x); }
+inline float divide(float a, float b) { return a / b; }
+inline float log2(float x) { return __builtin_log2f(x); }
 inline float rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
 inline float exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 inline float approximate_reciprocal(float x) { return 1 / x; }
 inline float max(float a, float b) { return a > b || a != a ? a : b; }
 inline float min(float a, float b) { return a < b || a != a ? a : b; }
 
-inline u32 pack_bf16(float low, float high) {
-  return to_half(low, true) | u32{to_half(high, true)} << 16;
-}
+inline u32 pack_bf16(float low, float high) { return pack(Format::bf16, low, high); }
+inline u32 pack_f16(float low, float high) { return pack(Format::f16, low, high); }
+inline u32 pack_e4m3(float low, float high) { return pack(Format::e4m3, low, high); }
+inline u32 pack_e5m2(float low, float high) { return pack(Format::e5m2, low, high); }
+inline u32 pack_i8(float low, float high) { return pack(Format::i8, low, high); }
+inline float unpack_f16(u16 bits) { return unpack(Format::f16, bits); }
 
-inline u32 pack_f16(float low, float high) {
-  return to_half(low, false) | u32{to_half(high, false)} << 16;
+inline u32 widen_e4m3(u16 pair) {
+  return pack_f16(unpack(Format::e4m3, pair), unpack(Format::e4m3, pair >> 8));
 }
-
-inline float unpack_f16(u16 bits) { return from_half(bits); }
 
 // The aligned type lets the sanitizer refuse an address that the GPU would.
 template <u32 Count>
@@ -61,8 +70,9 @@ void store_whole(void* destination, const u32* words) {
   for (u32 i = 0; i < Count; ++i) static_cast<Aligned<Count>*>(destination)->word[i] = words[i];
 }
 
-inline u32 load_unchanging_half_word(const void* source) {
-  return *static_cast<const u16*>(source);
+template <u32 Bytes>
+u32 load_unchanging_part(const void* source) {
+  return Bytes == 2 ? *static_cast<const u16*>(source) : *static_cast<const u8*>(source);
 }
 
 // Reading both ends lets the sanitizer see a range that leaves its tensor.
@@ -85,6 +95,21 @@ inline u32 shuffle_xor(u32 word, u32 lane_mask) {
 
 inline u32 shuffle_first(u32 word, u32 lanes) {
   return shuffle(word, thread_index() % 32 / lanes * lanes);
+}
+
+inline u32 warp_max(u32 word) {
+  for (u32 distance = 16; distance > 0; distance /= 2) {
+    const u32 other = shuffle_xor(word, distance);
+    word = other > word ? other : word;
+  }
+  return word;
+}
+
+inline u32 take_ticket(u32& count) { return count++; }
+
+inline void cluster_barrier() {
+  cluster_arrive();
+  cluster_wait();
 }
 
 template <class T>

@@ -1,0 +1,153 @@
+// Writes a formula as C++ expressions. Functions have their names from docs/formulas.md.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rowjit/formula.hpp"
+#include "rowjit/view.hpp"
+
+namespace rowjit {
+
+namespace detail {
+struct ExpressionNode;
+}
+
+// A value of a formula. Its operators and functions are found through their arguments, so they need
+// no rowjit:: and hide no others.
+class Expression {
+ public:
+  template <std::floating_point Real>
+  Expression(Real number) : Expression(real(number)) {}
+
+  template <std::integral Integer>
+  Expression(Integer number) : Expression(integer(static_cast<std::int64_t>(number))) {}
+
+#define ROWJIT_OPERATOR(symbol, word)                                           \
+  friend Expression operator symbol(const Expression& a, const Expression& b) { \
+    return call(word, {a, b});                                                  \
+  }
+  ROWJIT_OPERATOR(+, "+")
+  ROWJIT_OPERATOR(-, "-")
+  ROWJIT_OPERATOR(*, "*")
+  ROWJIT_OPERATOR(/, "/")
+  ROWJIT_OPERATOR(==, "==")
+  ROWJIT_OPERATOR(!=, "!=")
+  ROWJIT_OPERATOR(<, "<")
+  ROWJIT_OPERATOR(<=, "<=")
+  ROWJIT_OPERATOR(>, ">")
+  ROWJIT_OPERATOR(>=, ">=")
+  ROWJIT_OPERATOR(&&, "and")
+  ROWJIT_OPERATOR(||, "or")
+#undef ROWJIT_OPERATOR
+
+  friend Expression operator-(const Expression& x) { return call("-", {x}); }
+  friend Expression operator!(const Expression& x) { return call("not", {x}); }
+
+#define ROWJIT_FUNCTION(name) \
+  friend Expression name(const Expression& x) { return call(#name, {x}); }
+  ROWJIT_FUNCTION(exp)
+  ROWJIT_FUNCTION(log)
+  ROWJIT_FUNCTION(sqrt)
+  ROWJIT_FUNCTION(rsqrt)
+  ROWJIT_FUNCTION(abs)
+  ROWJIT_FUNCTION(sign)
+  ROWJIT_FUNCTION(round)
+  ROWJIT_FUNCTION(floor)
+  ROWJIT_FUNCTION(tanh)
+  ROWJIT_FUNCTION(erf)
+  ROWJIT_FUNCTION(sigmoid)
+  ROWJIT_FUNCTION(silu)
+  ROWJIT_FUNCTION(relu)
+  ROWJIT_FUNCTION(gelu)
+  ROWJIT_FUNCTION(gelu_tanh)
+  ROWJIT_FUNCTION(detach)
+  ROWJIT_FUNCTION(sum)
+  ROWJIT_FUNCTION(mean)
+  ROWJIT_FUNCTION(max)
+  ROWJIT_FUNCTION(min)
+  ROWJIT_FUNCTION(var)
+  ROWJIT_FUNCTION(logsumexp)
+  ROWJIT_FUNCTION(argmax)
+  ROWJIT_FUNCTION(softmax)
+  ROWJIT_FUNCTION(log_softmax)
+  ROWJIT_FUNCTION(sum_rows)
+  ROWJIT_FUNCTION(mean_rows)
+#undef ROWJIT_FUNCTION
+
+  friend Expression pow(const Expression& x, const Expression& exponent) {
+    return call("pow", {x, exponent});
+  }
+  friend Expression minimum(const Expression& a, const Expression& b) {
+    return call("minimum", {a, b});
+  }
+  friend Expression maximum(const Expression& a, const Expression& b) {
+    return call("maximum", {a, b});
+  }
+  friend Expression pick(const Expression& x, const Expression& column) {
+    return call("pick", {x, column});
+  }
+  friend Expression clamp(const Expression& x, const Expression& least, const Expression& most) {
+    return call("clamp", {x, least, most});
+  }
+  friend Expression where(const Expression& condition, const Expression& if_true,
+                          const Expression& if_false) {
+    return call("where", {condition, if_true, if_false});
+  }
+  friend Expression cast(const Expression& x, DType dtype) { return call(name_of(dtype), {x}); }
+
+ private:
+  friend class FormulaBuilder;
+  friend struct detail::ExpressionNode;
+
+  explicit Expression(std::shared_ptr<const detail::ExpressionNode> node)
+      : node_(std::move(node)) {}
+
+  static Expression real(double number);
+  static Expression integer(std::int64_t number);
+  static Expression call(std::string_view word, std::initializer_list<Expression> arguments);
+
+  std::shared_ptr<const detail::ExpressionNode> node_;
+};
+
+// It writes a formula's text, and `finish` checks that. An error quotes the line that it is about.
+class FormulaBuilder {
+ public:
+  explicit FormulaBuilder(std::string_view name = "formula") : name_(name) {}
+
+  Expression matrix(std::string_view name, std::optional<DType> dtype = {});
+  Expression per_row(std::string_view name, std::optional<DType> dtype = {});
+  Expression per_column(std::string_view name, std::optional<DType> dtype = {});
+  Expression scalar(std::string_view name, std::optional<double> default_value = {});
+  Expression integer(std::string_view name, std::optional<std::int64_t> default_value = {});
+
+  static Expression col();
+  static Expression cols();
+  static Expression rows();
+
+  void output(std::string_view name, const Expression& value, std::optional<DType> dtype = {});
+
+  Formula finish() const;
+
+ private:
+  struct Output {
+    std::string declaration;
+    Expression value;
+  };
+
+  Expression input(std::string_view name, const std::string& rest);
+  void claim(std::string_view name);
+
+  std::string name_;
+  std::string inputs_;
+  std::vector<std::string> names_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace rowjit

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "codegen/lines.hpp"
+#include "plan/planner.hpp"
+
+namespace rowjit::detail {
+
+// Top-k, or its gradient.
+void write_selection_kernel(const Program& program, std::int64_t cols, const KernelPlan& plan,
+                            const std::string& entry, Lines& out);
+
+}  // namespace rowjit::detail

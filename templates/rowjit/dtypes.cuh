@@ -1,0 +1,66 @@
+// Element types. Each unpacks a float from a 32-bit word of elements, and packs two floats into the
+// low bits of one. Only f32 has no room for the second.
+#pragma once
+
+#include "rowjit/ptx.cuh"
+
+namespace rowjit::device {
+
+struct f32 {
+  u32 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 /*index*/) { return ptx::as_float(word); }
+  static ROWJIT_DEVICE u32 pack(float value, float /*unused*/) { return ptx::as_bits(value); }
+};
+
+struct f16 {
+  u16 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    return ptx::unpack_f16(static_cast<u16>(word >> (16 * index)));
+  }
+  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_f16(low, high); }
+};
+
+struct bf16 {
+  u16 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    return ptx::as_float(index == 0 ? word << 16 : word & 0xffff0000);
+  }
+  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_bf16(low, high); }
+};
+
+struct e4m3 {
+  u8 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    return f16::unpack(ptx::widen_e4m3(static_cast<u16>(word >> (index / 2 * 16))), index % 2);
+  }
+  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_e4m3(low, high); }
+};
+
+// The upper half of an f16.
+struct e5m2 {
+  u8 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    return f16::unpack(word >> (8 * index) << 8, 0);
+  }
+  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_e5m2(low, high); }
+};
+
+struct i8 {
+  u8 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    return static_cast<signed char>(word >> (8 * index));
+  }
+  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_i8(low, high); }
+};
+
+struct boolean {
+  u8 bits;
+  static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    return (word & 0xffU << (8 * index)) != 0 ? 1.0F : 0.0F;
+  }
+  static ROWJIT_DEVICE u32 pack(float low, float high) {
+    return (low != 0 ? 1 : 0) | (high != 0 ? 0x100 : 0);
+  }
+};
+
+}  // namespace rowjit::device
