@@ -9,7 +9,7 @@ endif()
 # The tests' own code is large and runs briefly, so optimizing it would cost more than it saves.
 add_compile_options(-O0)
 
-add_library(rowjit_testing STATIC common/main.cpp common/temp_dir.cpp)
+add_library(rowjit_testing STATIC common/main.cpp common/random_formulas.cpp common/temp_dir.cpp)
 target_include_directories(rowjit_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(rowjit_testing PUBLIC rowjit rowjit_internals Catch2::Catch2)
 target_compile_definitions(rowjit_testing PUBLIC ROWJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -39,6 +39,9 @@ rowjit_test_program(host_tests
   plan/planner_test.cpp
   program/binding_test.cpp
   program/builder_test.cpp
+  program/formula_errors_test.cpp
+  program/formula_test.cpp
+  program/gradients_test.cpp
   program/interpreter_test.cpp
   runtime/checked_call_test.cpp
   runtime/launches_test.cpp
@@ -51,7 +54,8 @@ add_library(mock_driver SHARED runtime/mock_driver.cpp)
 target_link_libraries(mock_driver PRIVATE rowjit_cuda_headers)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
-rowjit_test_program(mock_driver_tests runtime/mock_driver_test.cpp runtime/tuning_test.cpp)
+rowjit_test_program(mock_driver_tests runtime/calls_test.cpp runtime/mock_driver_test.cpp
+                    runtime/tuning_test.cpp)
 target_link_libraries(mock_driver_tests PRIVATE mock_driver)
 # The older kind of search path goes before LD_LIBRARY_PATH, which may hold a real driver.
 target_link_options(mock_driver_tests PRIVATE LINKER:--disable-new-dtags)
@@ -79,7 +83,7 @@ rowjit_test(compile compile_tests)
 
 # The same cases run on the emulator and on the GPU.
 
-set(kernel_topics operations plans layouts numbers gradients sums)
+set(kernel_topics operations plans layouts numbers gradients sums formulas fused selection)
 list(TRANSFORM kernel_topics REPLACE ".+" "kernels/\\0_test.cpp" OUTPUT_VARIABLE kernel_sources)
 add_library(kernel_cases OBJECT kernels/harness.cpp ${kernel_sources})
 target_link_libraries(kernel_cases PUBLIC rowjit_testing)
@@ -105,6 +109,7 @@ endforeach()
 foreach(tool IN ITEMS memcheck racecheck synccheck)
   set(sanitize sh ${CMAKE_CURRENT_SOURCE_DIR}/gpu/sanitize.sh ${tool} $<TARGET_FILE:gpu_tests>)
   rowjit_test(gpu.${tool}.plans ${sanitize} [plans],[layouts])
+  rowjit_test(gpu.${tool}.selection ${sanitize} [selection],[fused])
   rowjit_test(gpu.${tool}.sums ${sanitize} [sums]~[not_for_${tool}])
 endforeach()
 rowjit_skipped_test(gpu.synccheck.crowded "synccheck faults on many clusters of 16")

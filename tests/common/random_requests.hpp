@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "program/binding.hpp"
 #include "rowjit/request.hpp"
 
 namespace rowjit::testing {
@@ -26,27 +27,45 @@ class RandomRequests {
     if (one_in(4)) request.rows = 1;
     if (one_in(4)) request.alignment = one_in(2) ? Alignment::shifted : Alignment::unaligned;
     for (const Operand& operand : info.operands) {
-      if (&operand == &info.operands.front() || !operand.needs.empty()) continue;
-      if (operand.is_number()) {
-        if (operand.presence != Presence::required && one_in(3))
-          request.options[operand.name] = "true";
-      } else if (operand.dtype == DType::i64) {
-        request.options[operand.name] = one_in(2) ? "i32" : "i64";
-      } else if (one_in(4)) {
-        request.options[operand.name] = name_of(float_dtype());
-      } else if (operand.presence != Presence::required) {
-        request.options[operand.name] = one_in(2) ? "true" : "false";
-      }
+      const bool is_first = &operand == &info.operands.front();
+      if (!is_first && operand.needs.empty()) choose_option(operand, request);
     }
+    if (info.name.starts_with("quantized")) choose_scale(request);
     return request;
   }
 
  private:
+  void choose_option(const Operand& operand, Request& request) {
+    const bool is_optional = operand.presence != Presence::required;
+    const std::vector<DType> dtypes = detail::valid_dtypes(operand);
+    if (operand.is_compiled) {
+      const int most = static_cast<int>(std::min<std::int64_t>(request.cols, 1 << below(11)));
+      request.options[operand.name] = std::to_string(1 + below(most));
+    } else if (operand.is_number()) {
+      if (is_optional && one_in(3)) request.options[operand.name] = "true";
+    } else if (one_in(operand.dtype == DType::i64 && !is_optional ? 1 : 4)) {
+      request.options[operand.name] = name_of(dtypes[below(static_cast<int>(dtypes.size()))]);
+    } else if (is_optional) {
+      request.options[operand.name] = one_in(2) ? "true" : "false";
+    }
+  }
+
+  void choose_scale(Request& request) {
+    const std::array scales{"scale", "group_scale", "static_scale"};
+    for (const char* scale : scales) request.options.erase(scale);
+    request.options[scales.at(below(3))] = "true";
+  }
+
   DType float_dtype() { return std::array{DType::f32, DType::f16, DType::bf16}[below(3)]; }
 
   std::mt19937 random_;
   std::vector<OperationInfo> operations_ = operations();
 };
+
+// Top-k and groups of columns each need a certain number of threads.
+inline bool takes_any_pin(const Request& request) {
+  return !request.op.starts_with("topk") && !request.options.contains("group_scale");
+}
 
 // The first lines of the source say what a kernel is.
 inline std::string summary_of(const Request& request) {

@@ -1,5 +1,6 @@
 // Real NVRTC over a wide sweep of requests.
 #include "common/catch.hpp"
+#include "common/random_formulas.hpp"
 #include "common/random_requests.hpp"
 #include "rowjit/rowjit.hpp"
 
@@ -26,6 +27,16 @@ TEST_CASE("no default plan spills at the benchmark's shapes") {
 TEST_CASE("no default plan spills for random requests") {
   RandomRequests requests(1);
   for (int i = 0; i < 150; ++i) expect_no_spills(requests.next(i % 8 == 0 ? 31 : 20));
+}
+
+TEST_CASE("random formulas compile, forward and backward") {
+  RandomFormulas formulas(4, RandomFormulas::Kind::any);
+  for (const std::int64_t cols : {1, 100, 4096, 4099, 32000, 50257, 131072, 1 << 21}) {
+    const Formula formula(formulas.next());
+    INFO(formula.text());
+    expect_no_spills({formula.op(), cols, DType::bf16});
+    expect_no_spills({formula.backward_op(), cols, DType::bf16});
+  }
 }
 
 TEST_CASE("fp32 weights of shifted 16-bit rows stay in registers") {

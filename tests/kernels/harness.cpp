@@ -20,13 +20,13 @@ constexpr std::byte poison{0xff};
 
 // A tensor in the middle of a poisoned buffer.
 struct Tensor {
-  Tensor(const Operand& operand, const Shape& x, const Layout& layout)
+  Tensor(const Operand& operand, const Shape& x, std::int64_t k, const Layout& layout)
       : operand(operand), dtype(*operand.dtype), strides(layout.strides) {
     const bool by_column = detail::varies_by_column(operand.extent);
     if (detail::varies_by_row(operand.extent)) shape.assign(x.begin(), x.end() - 1);
     if (layout.is_per_head) shape.push_back(x[x.size() - 2]);
-    if (by_column) shape.push_back(x.back());
-    row_length = by_column ? x.back() : 1;
+    row_length = detail::row_length(operand.extent, x.back(), k);
+    if (by_column) shape.push_back(row_length);
 
     positions.resize(std::accumulate(shape.begin(), shape.end(), 1L, std::multiplies()));
     std::iota(positions.begin(), positions.end(), 0);
@@ -78,6 +78,9 @@ struct Tensor {
 
 Values random_values(const Tensor& tensor, std::int64_t cols) {
   std::mt19937 random(std::hash<std::string>{}(tensor.operand.name));
+  if (tensor.operand.extent == Extent::per_winner && detail::is_integer(tensor.dtype)) {
+    return [=](std::int64_t row, std::int64_t i) { return static_cast<double>((row + i) % cols); };
+  }
   if (detail::is_integer(tensor.dtype)) {
     return [=](std::int64_t, std::int64_t) mutable { return static_cast<double>(random() % cols); };
   }
@@ -122,7 +125,8 @@ class Trial {
   void add_tensor(const Operand& operand) {
     const std::string& name = operand.name;
     const Layout layout = test_.layouts.contains(name) ? test_.layouts.at(name) : Layout{};
-    Tensor& tensor = tensors_.try_emplace(name, operand, test_.shape, layout).first->second;
+    const int k = program_.selection ? program_.selection->k : 0;
+    Tensor& tensor = tensors_.try_emplace(name, operand, test_.shape, k, layout).first->second;
     if (operand.role == Role::input) {
       tensor.fill(test_.values.contains(name) ? test_.values.at(name)
                                               : random_values(tensor, test_.shape.back()));
@@ -144,6 +148,10 @@ class Trial {
                                       tensor.strides}});
     }
     for (const auto& [name, value] : test_.scalars) arguments.push_back({name, value});
+    // A shard is the whole vocabulary, unless the case says otherwise.
+    if (program_.has("classes") && !test_.scalars.contains("classes")) {
+      arguments.push_back({"classes", test_.shape.back()});
+    }
     return arguments;
   }
 

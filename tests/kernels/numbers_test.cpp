@@ -71,7 +71,9 @@ TEST_CASE("a NaN spoils its own row, and no other", "[numbers]") {
     return row == 0 && column == 9 ? not_a_number : std::sin(column);
   };
   for (const OperationInfo& info : operations()) {
-    if (info.name.ends_with("_backward")) continue;
+    // Selections have a rule of their own, and the merge has no x.
+    const bool selects = info.name == "argmax" || info.name == "topk";
+    if (info.name.ends_with("_backward") || selects || info.operands.front().name != "x") continue;
     CAPTURE(info.name);
     const std::vector<double> y = run_on(info.name, {2, 64}, x).outputs.begin()->second;
     const auto second_row = y.begin() + std::ssize(y) / 2;

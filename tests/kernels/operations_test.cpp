@@ -55,6 +55,7 @@ TEST_CASE("random requests", "[operations]") {
     if (request.rows) test.regime = detail::Regime::few_rows;
     const std::vector<Operand> operands = operands_of(request);
     for (const Operand& operand : operands) {
+      if (operand.is_compiled) test.scalars[operand.name] = operand.default_value;
       if (!operand.is_number() || operand.presence == Presence::required) continue;
       test.scalars[operand.name] = operand.dtype == DType::f32 ? 0.75
                                    : operand.is_switch()

@@ -36,9 +36,36 @@ TEST_CASE("column sums in every kind of plan", "[sums]") {
                  .threads_per_row = 32,
                  .cluster = GENERATE(1, 2)};
   }
-  SECTION("an odd width") { test.shape.back() = 261; }
+  SECTION("an odd width, streamed") {
+    test.shape.back() = 261;
+    test.plan.storage = Storage::streamed;
+  }
   SECTION("more shared memory than a block gets unasked") { test.shape = {3, 16384}; }
   const Outcome first = run(test);
+  CHECK((run_unchecked(test).outputs == first.outputs));
+}
+
+TEST_CASE("column sums of shifted rows", "[sums]") {
+  Case test = norm_backward({rows_for_turns(19, 1501), 1029});
+  SECTION("rows shorter than two vectors") {
+    test.shape = {rows_for_turns(101, 25001), GENERATE(3, 13)};
+  }
+  SECTION("a warp, with a margin") {
+    test.shape.back() = 37;
+    test.plan = {.threads_per_row = 32};
+  }
+  SECTION("several rows to a block") { test.plan = {.threads_per_row = 64, .rows_per_block = 2}; }
+  SECTION("a cluster") { test.plan = {.threads_per_row = 32, .cluster = 2}; }
+  SECTION("f32, in several launches") {
+    test = norm_backward({3, 2, 5, 9}, DType::f32);
+    for (const char* name : {"x", "dy", "dx"}) test.layouts[name] = {1, {9, 27, 54, 1}};
+  }
+  SECTION("heads with sums of their own") {
+    test.shape = {rows_for_turns(30, 3000), 3, 21};
+    for (const char* name : {"weight", "dweight", "dbias"}) test.layouts[name].is_per_head = true;
+  }
+  const Outcome first = run(test);
+  CHECK(first.plan.alignment == Alignment::shifted);
   CHECK((run_unchecked(test).outputs == first.outputs));
 }
 

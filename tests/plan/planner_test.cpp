@@ -81,6 +81,7 @@ TEST_CASE("the planner fits the rest around any one pin") {
   testing::RandomRequests requests(3);
   for (int i = 0; i < 2000; ++i) {
     Request request = requests.next(i % 3 == 0 ? 31 : 20);
+    if (!testing::takes_any_pin(request)) continue;
     if (i % 4 == 0) request.plan.cluster = 1 << requests.below(5);
     if (i % 4 == 1) request.plan.threads_per_row = 1 << requests.below(11);
     if (i % 4 == 2) request.plan.rows_per_block = 1 << requests.below(11);

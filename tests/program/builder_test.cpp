@@ -1,5 +1,8 @@
+#include <set>
+
 #include "common/catch.hpp"
 #include "ops/operation.hpp"
+#include "rowjit/request.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -33,17 +36,44 @@ TEST_CASE("values that no output needs are dropped") {
 TEST_CASE("a program whose extents do not fit is refused") {
   ProgramBuilder p = builder();
   CHECK_THROWS_WITH(p.output("y", p.input("x")), containing("extent"));
-  CHECK_THROWS_WITH(row_sum(p.constant(1)), containing("varies along the row"));
+  CHECK_THROWS_WITH(row_max_sum_exp(p.input("x"), p.input("x")),
+                    containing("varies along the row"));
   CHECK_THROWS_WITH(p.input("z"), containing("unknown operand 'z'"));
 }
 
-TEST_CASE("every built-in operation takes one exchange") {
+TEST_CASE("the same value is made once") {
+  ProgramBuilder p = builder();
+  CHECK(row_sum(exp(p.input("x")) * 2) == row_sum(exp(p.input("x")) * 2));
+  CHECK_FALSE(p.constant(0.0) == p.constant(-0.0));
+  CHECK_FALSE(p.constant(1) == p.integer(1));
+}
+
+TEST_CASE("few built-in operations take more than one exchange") {
+  const std::set<std::string> with_two{"quantized_layer_norm", "cross_entropy_merge",
+                                       "js_divergence", "js_divergence_backward"};
   for (const Operation& operation : built_in_operations()) {
     CAPTURE(operation.name);
     CHECK(operation.operands.size() <= max_operands);
     CHECK(operation.operands.front().extent == Extent::matrix);
-    CHECK(operation.program(operation.signature(DType::bf16, {})).stages() == 1);
+    CHECK(operation.program(operation.signature(DType::bf16, {})).stages() <=
+          (with_two.contains(operation.name) ? 2 : 1));
   }
+}
+
+TEST_CASE("a quantized norm has exactly one scale, and top-k a valid k") {
+  const auto plan = [](const char* op, const std::map<std::string, std::string>& options) {
+    return plan_of({op, 100, DType::bf16, options});
+  };
+  CHECK_THROWS_WITH(plan("quantized_rms_norm", {{"scale", "false"}}), containing("exactly one of"));
+  CHECK_THROWS_WITH(plan("quantized_rms_norm", {{"scale", "true"}, {"group_scale", "true"}}),
+                    containing("exactly one of"));
+  CHECK_THROWS_WITH(plan("quantized_rms_norm", {{"y", "f16"}}),
+                    containing("must be e4m3, e5m2 or i8"));
+  CHECK_THROWS_WITH(plan("topk", {{"k", "0"}}), containing("k must be at least 1"));
+  CHECK_THROWS_WITH(plan("topk", {{"k", "1025"}}), containing("k must be at most 1024"));
+  CHECK_THROWS_WITH(plan("topk", {{"k", "101"}}),
+                    containing("k is 101, but a row has 100 columns"));
+  CHECK_THROWS_WITH(plan("topk", {{"k", "true"}}), containing("takes a whole number"));
 }
 
 TEST_CASE("options switch operands and set their dtypes") {

@@ -1,0 +1,145 @@
+// What the parser makes of bad text.
+#include <regex>
+
+#include "common/catch.hpp"
+#include "common/random_formulas.hpp"
+#include "rowjit/rowjit.hpp"
+
+namespace rowjit::testing {
+namespace {
+
+const std::string start = "in x[rows, cols], w[cols], t[rows]\n";
+
+std::string repeated(const std::string& text, int count) {
+  std::string result;
+  for (int i = 0; i < count; ++i) result += text;
+  return result;
+}
+
+TEST_CASE("an error gives the line, the column and the cause") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"out y = x * ww", "2:13: unknown name 'ww'; did you mean 'w'?"},
+      {"\r\n# note\r\nout y = epx(x)", "4:9: unknown function 'epx'; did you mean 'exp'?"},
+      {"out y = max(x, 0)", "2:9: max takes 1 argument, not 2; maximum takes two"},
+      {"out y = sum_rows()", "2:9: sum_rows takes 1 argument, not 0"},
+      {"out y = (x + 1\nout z = x", "3:1: expected ')' for the '(' at 2:9, but found 'out'"},
+      {"out y = x +", "2:12: expected a value, but found the end of the formula"},
+      {"out y = x x", "2:11: expected the end of the line, but found 'x'"},
+      {"out y x", "2:7: expected '=', but found 'x'"},
+      {"out y = 1.0f * x", "2:9: '1.0f' is not a number"},
+      {"out y = 1e39 * x", "2:9: '1e39' is out of the range of f32"},
+      {"out y = 0 < x < 1", "2:15: comparisons do not chain"},
+      {"out y = x[0]", "2:10: to take one column, write pick(x, column)"},
+      {"out y = x; asm()", "2:10: unexpected character ';'"},
+      {"out y = x & x", "2:11: unexpected character '&'; did you mean 'and'?"},
+      {"out y = \xce\xb1", "2:9: only a comment may have characters that are not ASCII"},
+      {"out __global__ = x", "2:5: a name must start with a letter"},
+      {"out x = x", "2:5: there is an input or output called x already"},
+      {"in scratch", "2:4: scratch is the name of"},
+      {"in a[cols, rows]", "2:5: a shape must be"},
+      {"in a[rows]: bf61", "2:13: unknown dtype 'bf61'; did you mean 'bf16'?"},
+      {"in a[rows] = 1", "2:12: only a scalar can have a default"},
+      {"in a: i64 = 0.5", "2:4: a is an integer, but its default is 0.5"},
+      {"in a[cols]: i64", "2:4: only a per-row input or a scalar can be i64"},
+      {"out y = late\nin late", "2:9: unknown name 'late'"},
+      {"out y = pick(x, t)", "2:9: the column of a pick must be an integer"},
+      {"out y = pick(x, col)", "2:9: the column of a pick must be the same along the row"},
+      {"out y[rows] = x", "2:5: y is declared as per row, but its value is a matrix"},
+      {"out y: i64 = sum(x)", "2:5: y is an integer, but its value is not"},
+      {"out y = w * 2", "2:5: y is the same in every row"},
+      {"out y = x / sum_rows(t)", "2:11: a sum over rows is known only after the last row"},
+      {"out y = max(sum_rows(t))", "2:9: a sum over rows is known only after the last row"},
+      {"out y = sqrt(sum_rows(x))", "2:9: sums of columns can only be added"},
+      {"out y = w / sum_rows(x)", "2:11: sums of columns can only be added"},
+      {"out y = sum_rows(sum_rows(x))", "2:9: this is summed over rows already"},
+      {"y = x", "2:1: a formula needs an output"}};
+  for (const auto& [text, message] : cases) {
+    CHECK_THROWS_WITH(Formula(start + text, "f.row"), containing("f.row:" + message));
+  }
+  CHECK_THROWS_WITH(Formula(""), containing("formula:1:1: a formula needs a matrix input"));
+  CHECK_THROWS_WITH(Formula(start + "out y = argmax(x)").backward_op(),
+                    containing("no output is a float"));
+}
+
+TEST_CASE("each limit is reached, and one more is refused") {
+  const auto expect_limit = [](int limit, const auto& text_for) {
+    CAPTURE(limit);
+    const Formula formula(start + text_for(limit));
+    CHECK_FALSE(source_of({formula.op(), 4096}).empty());
+    CHECK_FALSE(source_of({formula.backward_op(), 4096}).empty());
+    CHECK_THROWS_WITH(Formula(start + text_for(limit + 1)), containing(std::to_string(limit)));
+  };
+  const auto numbered = [](int count, const char* line) {
+    std::string text;
+    for (int i = 0; i < count; ++i)
+      text += std::regex_replace(line, std::regex("#"), std::to_string(i));
+    return text + "out y = x\n";
+  };
+  expect_limit(64, [](int n) { return "out y = " + repeated("(", n) + "x" + repeated(")", n); });
+  expect_limit(64, [](int n) { return "out y = " + repeated("-", n) + "x"; });
+  expect_limit(64, [](int n) { return "out " + repeated("y", n) + " = x"; });
+  expect_limit(500, [](int n) { return "out y = x" + repeated(" * x", n); });
+  expect_limit(500, [](int n) { return repeated("x = x * x\n", n) + "out y = x"; });
+  expect_limit(16, [&](int n) { return numbered(n - 4, "in a#[rows, cols]\nx = x * a#\n"); });
+  expect_limit(24, [&](int n) { return numbered(n, "t = t + sum(x * #)\n"); });
+  expect_limit(8, [&](int n) { return numbered(n, "x = x / max(x)\n"); });
+  expect_limit(8, [&](int n) { return numbered(n, "out c# = sum_rows(x * #)\n"); });
+  expect_limit(262144, [](int n) { return "out y = x" + std::string(n - start.size() - 9, '\n'); });
+  CHECK_THROWS_WITH(Formula(start + "y = " + repeated("f(", 100'000)), containing("nest at most"));
+}
+
+TEST_CASE("damaged formulas are refused with a place, or give a kernel") {
+  const std::vector<std::string> splinters{"(",
+                                           ")",
+                                           "[",
+                                           "]",
+                                           ",",
+                                           ":",
+                                           "=",
+                                           "\n",
+                                           "#",
+                                           "-",
+                                           "**",
+                                           "1e",
+                                           ".",
+                                           "rows",
+                                           "col",
+                                           "in ",
+                                           "out ",
+                                           "sum_rows",
+                                           "mean_rows(x)",
+                                           "argmax(x)",
+                                           "i64",
+                                           "bool",
+                                           "not ",
+                                           "\xff",
+                                           {'\0'}};
+  RandomFormulas random(1, RandomFormulas::Kind::any);
+  const std::regex place("^formula:[0-9]+:[0-9]+: .");
+  int accepted = 0;
+  for (int i = 0; i < 4000; ++i) {
+    std::string text = random.next();
+    for (int edits = 1 + random.below(3); edits > 0; --edits) {
+      const std::string own = text.substr(random.below(text.size()), random.below(12));
+      const std::size_t at = random.below(text.size());
+      const std::size_t length = random.below(4);
+      text.replace(at, length,
+                   random.below(2) == 0 ? own : splinters[random.below(splinters.size())]);
+    }
+    INFO(text);
+    std::string op;
+    try {
+      op = Formula(text).op();
+    } catch (const Error& error) {
+      REQUIRE(std::regex_search(error.what(), place));
+      continue;
+    }
+    const Operand first = operation(op).operands.front();
+    REQUIRE_FALSE(source_of({op, 1000, first.dtype.value_or(DType::bf16)}).empty());
+    ++accepted;
+  }
+  CHECK(accepted > 50);
+}
+
+}  // namespace
+}  // namespace rowjit::testing
