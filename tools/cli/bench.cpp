@@ -23,7 +23,7 @@ class Bench {
   Bench() {
     compiler_ = compiler_info().version;
     print("{}, driver for CUDA {}, NVRTC {}\n", gpu_.name(), driver_version(), compiler_);
-    print("{:22} {:5} {:>8} {:>8} {:>7} {:>9} {:>6} {:>6} {:>6}  {}\n", "op", "dtype", "rows",
+    print("{:28} {:5} {:>8} {:>8} {:>7} {:>9} {:>6} {:>6} {:>6}  {}\n", "op", "dtype", "rows",
           "cols", "cluster", "us", "GB/s", "copy", "read", "share of ceiling");
   }
 
@@ -53,7 +53,8 @@ class Bench {
     const double read_speed = static_cast<double>(bytes) / seconds[2] * 1e-9;
 
     Json result = kernel_json(request, kernel);
-    result.update(Json{{"rows", *request.rows},
+    result.update(Json{{"variant", bench_case.choice.variant()},
+                       {"rows", *request.rows},
                        {"cold_request_ms", cold.count()},
                        {"microseconds", seconds[0] * 1e6},
                        {"gb_per_s", speed},
@@ -113,11 +114,12 @@ class Bench {
   static void print_line(const Json& result) {
     const auto text = [&](const char* key) { return result[key].get<std::string>(); };
     const auto number = [&](const char* key) { return result[key].get<double>(); };
-    print("{:22} {:5} {:8.0f} {:8.0f} {:7.0f} {:9.2f} {:6.0f} {:6.0f} {:6.0f}  {:.3f} of {}{}\n",
+    print("{:28} {:5} {:8.0f} {:8.0f} {:7.0f} {:9.2f} {:6.0f} {:6.0f} {:6.0f}  {:.3f} of {}{}{}\n",
           text("op"), text("dtype"), number("rows"), number("cols"), number("cluster"),
           number("microseconds"), number("gb_per_s"), number("copy_gb_per_s"),
           number("read_gb_per_s"), number("share"), text("ceiling"),
-          is_short(result) ? formatted(", short of {}", number("goal")) : "");
+          is_short(result) ? formatted(", short of {}", number("goal")) : "",
+          variant_note(text("variant")));
     std::fflush(stdout);
   }
 

@@ -1,5 +1,7 @@
 #include "cli/bench_suites.hpp"
 
+#include <string_view>
+
 namespace rowjit::tools {
 namespace {
 
@@ -11,6 +13,15 @@ constexpr std::int64_t longest = 262144;
 const Widths odd_widths{129, 769, 4099, 50257, 262207};
 const Widths hidden_sizes{768, 896, 2304, 2880, 3584, 5120, 5376, 7168};
 const Widths vocabularies{32000, 50257, 128256, 129280, 151936, 201088, 202048, 256000, 262208};
+
+struct ExampleFormula {
+  std::string_view name;
+  std::string_view text;
+};
+
+constexpr ExampleFormula example_formulas[]{
+#include "example_formulas.inc"
+};
 
 Widths powers_of_two(std::int64_t first, std::int64_t last) {
   Widths widths;
@@ -80,12 +91,53 @@ std::vector<BenchCase> backward_suite() {
   return std::move(suite).cases();
 }
 
+std::vector<BenchCase> fused_suite() {
+  std::vector<BenchCase> cases;
+  const auto add = [&](KernelOptions kernel) {
+    kernel.cols = {"4096", "50257", "131072"};
+    kernel.dtypes = {"bf16"};
+    for (const KernelChoice& choice : kernel.all()) {
+      cases.push_back({choice, kernel.backward ? 0.80 : 0.93});
+    }
+  };
+  const auto add_both = [&](KernelOptions kernel) {
+    add(kernel);
+    kernel.backward = true;
+    add(kernel);
+  };
+  for (const char* scale : {"scale=true", "group_scale=true", "static_scale=true"}) {
+    add({.op = "quantized_rms_norm", .settings = {"residual=true", "y=e4m3", scale}});
+  }
+  add({.op = "quantized_rms_norm", .settings = {"residual=true", "y=i8", "scale=true"}});
+  add({.op = "quantized_layer_norm",
+       .settings = {"residual=true", "bias=true", "y=e4m3", "scale=true"}});
+  add_both({.op = "gated_rms_norm"});
+  add_both({.op = "softmax", .settings = {"temperature=true", "length=true"}});
+  add({.op = "softmax", .settings = {"temperature=true", "length=true", "mask=true"}});
+  add({.op = "softmax",
+       .settings = {"temperature=true", "length=true", "dmask=true"},
+       .backward = true});
+  for (const char* op :
+       {"token_logprob", "kl_divergence", "js_divergence", "cross_entropy_shard"}) {
+    add_both({.op = op});
+  }
+  add({.op = "argmax"});
+  add_both({.op = "topk", .settings = {"k=50"}});
+  for (const auto& [name, text] : example_formulas) {
+    // It is built in too, and timed above.
+    if (name == "gated_rms_norm") continue;
+    add_both({.op = std::string(name), .formula = std::string(text)});
+  }
+  return cases;
+}
+
 }  // namespace
 
 std::vector<BenchCase> bench_suite(const std::string& name) {
   // The last has no cases of this kind, but a misspelling of it should find it.
-  index_of_name("suite", name, {"quick", "forward", "backward", "host"});
+  index_of_name("suite", name, {"quick", "forward", "backward", "fused", "host"});
   if (name == "quick") return quick_suite();
+  if (name == "fused") return fused_suite();
   return name == "forward" ? forward_suite() : backward_suite();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "program/program.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -31,10 +32,17 @@ std::int64_t element_count(const Shape& shape) {
   return std::ranges::count(shape, 0) != 0 ? 0 : count;
 }
 
-Shape shape_for(Extent extent, const Shape& x) {
+Shape shape_for(Extent extent, const Shape& x, std::int64_t k) {
   if (extent == Extent::scalar) return {};
   if (extent == Extent::per_column) return {x.back()};
-  return {x.begin(), extent == Extent::per_row ? x.end() - 1 : x.end()};
+  Shape shape(x.begin(), x.end() - 1);
+  if (extent != Extent::per_row) shape.push_back(detail::row_length(extent, x.back(), k));
+  return shape;
+}
+
+std::int64_t winners_of(const std::vector<Operand>& operands) {
+  const auto k = std::ranges::find_if(operands, &Operand::is_compiled);
+  return k == operands.end() ? 0 : static_cast<std::int64_t>(k->default_value);
 }
 
 std::string describe_failure(const OutputCheck& check) {

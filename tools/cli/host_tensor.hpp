@@ -28,8 +28,11 @@ struct HostTensor {
 
 std::int64_t element_count(const Shape& shape);
 
-// The shape of a tensor operand that goes with an x of shape `x`.
-Shape shape_for(Extent extent, const Shape& x);
+// The shape of a tensor operand that goes with an x of shape `x`, and `k` winners a row.
+Shape shape_for(Extent extent, const Shape& x, std::int64_t k = 0);
+
+// The k of the operands that `operands_of` gave, or 0 if they have none.
+std::int64_t winners_of(const std::vector<Operand>& operands);
 
 // Says which element is wrong first, and how.
 std::string describe_failure(const OutputCheck& check);

@@ -2,9 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/kernel_options.hpp"
 #include "rowjit/runtime.hpp"
 
 namespace rowjit::tools {
+
+// Ends a line of results.
+inline std::string variant_note(const std::string& variant) {
+  return variant.empty() ? "" : "  [" + variant + "]";
+}
 
 // What `explain` and `bench` report of a kernel.
 inline nlohmann::ordered_json kernel_json(const Request& request, const Kernel& kernel) {
@@ -14,7 +20,7 @@ inline nlohmann::ordered_json kernel_json(const Request& request, const Kernel& 
   }
   const Plan& plan = kernel.plan();
   return {
-      {"op", request.op},
+      {"op", op_name(request)},
       {"cols", request.cols},
       {"dtype", name_of(request.dtype)},
       {"tensors", tensors},

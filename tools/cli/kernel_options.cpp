@@ -4,6 +4,7 @@
 #include <charconv>
 #include <optional>
 
+#include "rowjit/formula.hpp"
 #include "support/errors.hpp"
 #include "support/pins.hpp"
 #include "support/text.hpp"
@@ -48,11 +49,25 @@ void pin(PlanChoices& choices, const std::string& name, const std::string& text)
   choices.*integer_pins[index].member = static_cast<int>(value);
 }
 
+std::string built_in_backward(const std::string& op) {
+  std::string name = operation(op).name + "_backward";
+  if (std::ranges::count(operations(), name, &OperationInfo::name) == 0) {
+    reject("{} has no backward: there is no operation {}", op, name);
+  }
+  return name;
+}
+
 }  // namespace
 
 void KernelChoice::set_number(const Operand& operand, const std::string& text) {
   const std::string& name = operand.name;
   if (scalars.contains(name) || request.options.contains(name)) reject("{} is given twice", name);
+  if (operand.is_compiled) {
+    const std::int64_t value = parse_integer(name, text);
+    scalars[name] = value;
+    request.options[name] = std::to_string(value);
+    return;
+  }
   const std::string word = detail::lowercase(text);
   const bool is_optional = operand.presence != Presence::required;
   if (is_optional && (word == "true" || word == "false")) {
@@ -78,10 +93,27 @@ void KernelChoice::append_scalars(std::vector<Argument>& arguments) const {
   }
 }
 
-KernelChoice KernelOptions::base() const {
+std::string KernelChoice::variant() const {
+  std::map<std::string, std::string> values = request.options;
+  for (const auto& [name, number] : scalars) {
+    values[name] = std::visit([](auto any) { return formatted("{}", any); }, number);
+  }
+  std::vector<std::string> settings;
+  settings.reserve(values.size());
+  for (const auto& [name, value] : values) settings.push_back(formatted("{}={}", name, value));
+  return detail::join(settings, ",");
+}
+
+std::string KernelOptions::operation_id() const {
   if (op.empty()) reject("name an operation, before the flags; `rowjit ops` lists them");
-  const OperationInfo info = operation(op);
-  KernelChoice choice{{.op = op}};
+  if (formula.empty() && !is_formula_file(op)) return backward ? built_in_backward(op) : op;
+  const Formula parsed = formula.empty() ? Formula::load(op) : Formula(formula, op);
+  return backward ? parsed.backward_op() : parsed.op();
+}
+
+KernelChoice KernelOptions::base() const {
+  KernelChoice choice{{.op = operation_id()}};
+  const OperationInfo info = operation(choice.request.op);
   Request& request = choice.request;
   for (const std::string& setting : settings) {
     const auto [name, value] = split_assignment("--set", setting);
@@ -125,6 +157,10 @@ KernelChoice KernelOptions::one() const {
   if (cols.size() > 1 || dtypes.size() > 1) reject("this command takes one --cols and one --dtype");
   return all().front();
 }
+
+bool is_formula_file(std::string_view op) { return detail::lowercase(op).ends_with(".row"); }
+
+std::string op_name(const Request& request) { return operation(request.op).name; }
 
 std::int64_t parse_integer(std::string_view what, std::string_view text) {
   const auto value = parse_whole<std::int64_t>(text);

@@ -20,16 +20,20 @@ struct KernelChoice {
   std::map<std::string, Number> scalars{};
 
   // An optional number also sets its option. It may be given as true or false: a switch then
-  // becomes 1 or 0, and any other is compiled in or out but has no value yet.
+  // becomes 1 or 0, and any other is compiled in or out but has no value yet. One that a kernel
+  // serves a single value of is an option and an argument alike.
   void set_number(const Operand& operand, const std::string& text);
 
   // Throws if a number that is compiled in has no value.
   void append_scalars(std::vector<Argument>& arguments) const;
+
+  // The options and numbers, as --set takes them. Empty if there are none.
+  std::string variant() const;
 };
 
 // An empty member was not given.
 struct KernelOptions {
-  std::string op{};
+  std::string op{};  // a built-in name or a .row file; with `formula`, what to call that
   std::vector<std::string> cols{};
   std::vector<std::string> dtypes{};
   std::vector<std::string> settings{};  // NAME=VALUE
@@ -38,6 +42,11 @@ struct KernelOptions {
   std::string cluster{};
   std::string alignment{};
   std::string arch{};
+  std::string formula{};  // its text
+  bool backward = false;
+
+  // What a Request calls the operation.
+  std::string operation_id() const;
 
   // All but the row length and the dtype.
   KernelChoice base() const;
@@ -50,6 +59,11 @@ struct KernelOptions {
 
   bool operator==(const KernelOptions&) const = default;
 };
+
+bool is_formula_file(std::string_view op);
+
+// What people call the request's operation. That of a formula goes by a longer name.
+std::string op_name(const Request& request);
 
 // These throw, naming `what`.
 std::int64_t parse_integer(std::string_view what, std::string_view text);

@@ -28,8 +28,14 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<st
   return command.add_option(name, list, help)->type_name(type)->delimiter(',');
 }
 
+void add_backward(CLI::App& command, KernelOptions& kernel) {
+  command.add_flag("--backward", kernel.backward, "Take the backward of OP");
+}
+
 void add_operation(CLI::App& command, KernelOptions& kernel, const std::string& help = "") {
-  add_text(command, "OP", kernel.op, "", help.empty() ? "An operation from `rowjit ops`" : help);
+  add_text(command, "OP", kernel.op, "",
+           help.empty() ? "An operation from `rowjit ops`, or a FORMULA.row" : help);
+  add_backward(command, kernel);
   add_list(command, "--set", kernel.settings, "NAME=VALUE",
            "Set a tensor operand to true, false or a dtype, or a scalar to a number")
       ->allow_extra_args(false);
@@ -122,7 +128,8 @@ class CommandLine {
                             "rms_norm --cols 4096,7168 --dtype bf16,f16\n  rowjit precompile "
                             "kernels.json --jobs 8",
                             [this] { precompile(kernel_, jobs_); });
-    add_operation(compile, kernel_, "An operation from `rowjit ops`, or a MANIFEST.json");
+    add_operation(compile, kernel_,
+                  "An operation from `rowjit ops`, a FORMULA.row or a MANIFEST.json");
     add_shape(compile, kernel_, true, "Only the plan for this many rows (default: few and many)");
     add_text(compile, "-j,--jobs", jobs_, "J", "Compile this many at once (default: one a core)");
 
@@ -146,7 +153,7 @@ class CommandLine {
     add_operation(timing, kernel_);
     add_shape(timing, kernel_, true, "The number of rows (default: enough for 1 GiB of x)");
     add_text(timing, "--suite", suite_, "NAME",
-             "quick (the default without OP), forward, backward or host");
+             "quick (the default without OP), forward, backward, fused or host");
     add_text(timing, "--json", file_, "FILE", "Also write the results to this file");
   }
 
@@ -161,7 +168,8 @@ class CommandLine {
         add("tune", "Find and store the fastest plan for this model of GPU",
             "rms_norm --cols 7168 --dtype bf16 --rows 32\n  rowjit tune kernels.json",
             [this] { tune(kernel_, jobs_, file_); });
-    add_operation(tuning, kernel_, "An operation from `rowjit ops`, or a MANIFEST.json");
+    add_operation(tuning, kernel_,
+                  "An operation from `rowjit ops`, a FORMULA.row or a MANIFEST.json");
     add_shape(tuning, kernel_, true, "The number of rows (default: enough for 1 GiB of x)");
     add_text(tuning, "-j,--jobs", jobs_, "J", "Compile this many at once (default: one a core)");
     add_text(tuning, "--json", file_, "FILE", "Also write every plan's time to this file");

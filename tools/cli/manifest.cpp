@@ -107,8 +107,9 @@ std::vector<KernelChoice> read_manifest(const std::filesystem::path& file) {
 }  // namespace
 
 std::vector<KernelChoice> listed_kernels(const KernelOptions& kernel) {
-  // No operation has a dot or a slash in its name.
-  if (kernel.op.find_first_of("./") == std::string::npos) return kernel.all();
+  // No built-in operation has a dot or a slash in its name.
+  const bool is_file = kernel.op.find_first_of("./") != std::string::npos;
+  if (!is_file || is_formula_file(kernel.op)) return kernel.all();
   if (kernel != KernelOptions{.op = kernel.op}) {
     reject("a manifest describes its kernels in full, so no option may describe them");
   }

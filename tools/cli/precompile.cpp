@@ -56,7 +56,7 @@ void precompile(const KernelOptions& kernel, const std::string& jobs) {
     const bool was_cached = store(request, dir);
     const std::lock_guard lock(reporting);
     cached += was_cached ? 1 : 0;
-    print(stderr, "[{}/{}] {} {} {}{}: {}\n", ++done, requests.size(), request.op,
+    print(stderr, "[{}/{}] {} {} {}{}: {}\n", ++done, requests.size(), op_name(request),
           name_of(request.dtype), request.cols,
           request.rows ? ", as for " + detail::counted(*request.rows, "row") : "",
           was_cached ? "cached" : "compiled");

@@ -41,8 +41,8 @@ void drop_repeats(std::vector<KernelChoice>& kernels) {
   std::erase_if(kernels, [&](const KernelChoice& kernel) {
     const Request& request = kernel.request;
     if (seen.emplace(source_of(request), plan_of(request).reasons).second) return false;
-    print(stderr, "note: skipping {} {} {}, which has the kernel of an earlier entry\n", request.op,
-          name_of(request.dtype), request.cols);
+    print(stderr, "note: skipping {} {} {}, which has the kernel of an earlier entry\n",
+          op_name(request), name_of(request.dtype), request.cols);
     return true;
   });
 }
@@ -62,9 +62,11 @@ Json trial_json(const Trial& trial) {
           {"microseconds", trial.seconds * 1e6}};
 }
 
-Json result_json(const Request& request, const SearchResult& result, bool is_stored) {
+Json result_json(const Request& request, const std::string& variant, const SearchResult& result,
+                 bool is_stored) {
   Json json = kernel_json(request, result.best.kernel);
-  json.update(Json{{"rows", *request.rows},
+  json.update(Json{{"variant", variant},
+                   {"rows", *request.rows},
                    {"stored", is_stored},
                    {"default", trial_json(result.usual)},
                    {"best", trial_json(result.best)}});
@@ -84,7 +86,7 @@ void tune(const KernelOptions& options, const std::string& jobs, const std::stri
 
   print("{}; plans go to {}\n", gpu.name(), (dir / "tuned").string());
   print("A plan serves all calls with few rows, or all with many, and replaces the last one.\n");
-  print("{:22} {:5} {:>8} {:>8} {:>6} {:>11} {:>9} {:>6}  {}\n", "op", "dtype", "rows", "cols",
+  print("{:28} {:5} {:>8} {:>8} {:>6} {:>11} {:>9} {:>6}  {}\n", "op", "dtype", "rows", "cols",
         "plans", "default us", "best us", "gain", "stored");
   Json report{{"gpu", gpu.name()}, {"results", Json::array()}};
   for (const KernelChoice& kernel : kernels) {
@@ -101,12 +103,13 @@ void tune(const KernelOptions& options, const std::string& jobs, const std::stri
     // So that the first launch finds it compiled.
     if (is_better) Runtime({.cache_dir = dir}).kernel(request);
 
-    print("{:22} {:5} {:8} {:8} {:6} {:11.2f} {:9.2f} {:5.1f}%  {}\n", request.op,
+    print("{:28} {:5} {:8} {:8} {:6} {:11.2f} {:9.2f} {:5.1f}%  {}{}\n", op_name(request),
           name_of(request.dtype), *request.rows, request.cols, result.trials.size(),
           result.usual.seconds * 1e6, result.best.seconds * 1e6, gain * 100,
-          is_better ? pins_text(plan) : "nothing: the default stands");
+          is_better ? pins_text(plan) : "nothing: the default stands",
+          variant_note(kernel.variant()));
     std::fflush(stdout);
-    report["results"].push_back(result_json(request, result, is_better));
+    report["results"].push_back(result_json(request, kernel.variant(), result, is_better));
     save_report(json_file, report, &kernel == &kernels.back());
   }
 }

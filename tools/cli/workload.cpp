@@ -1,8 +1,11 @@
 #include "cli/workload.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
+#include <set>
 
+#include "ops/operation.hpp"
 #include "support/arithmetic.hpp"
 #include "support/elements.hpp"
 
@@ -22,20 +25,103 @@ constexpr std::int64_t large_bytes = 256 << 20;
 // Enough that starting the graph is a small part of a round.
 constexpr std::int64_t most_calls = 128;
 
-HostTensor random_values(DType dtype, std::int64_t count, std::int64_t cols, unsigned seed) {
-  std::mt19937 random(seed);
-  std::normal_distribution<double> normal;
-  std::uniform_int_distribution<std::int64_t> column(0, cols - 1);
-  HostTensor values(dtype, {count});
-  for (std::int64_t i = 0; i < count; ++i) {
-    values.set(i, detail::is_integer(dtype) ? static_cast<double>(column(random)) : normal(random));
+// Values that make sense for an input, so that results are finite and their check means something.
+class RandomInput {
+ public:
+  RandomInput(const Operand& operand, std::int64_t cols, unsigned seed)
+      : operand_(operand), cols_(cols), random_(seed) {}
+
+  HostTensor values(std::int64_t count) {
+    HostTensor values(dtype_, {count});
+    for (std::int64_t i = 0; i < count; ++i) values.set(i, next());
+    return values;
   }
-  return values;
+
+  // No column wins twice in a row.
+  HostTensor winners(std::int64_t rows, std::int64_t k) {
+    HostTensor values(dtype_, {rows, k});
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::set<double> taken; std::ssize(taken) < k;) {
+        const double winner = column();
+        if (taken.insert(winner).second) values.set(row * k + std::ssize(taken) - 1, winner);
+      }
+    }
+    return values;
+  }
+
+ private:
+  double next() {
+    const std::string_view name = operand_.name;
+    if (detail::is_integer(dtype_)) return name == "length" ? column() + 1 : column();
+    if (dtype_ == DType::boolean) return between(0, 1) < 0.5 ? 0 : 1;
+    if (dtype_ == DType::i8) return between(-127, 127);
+    if (name == "temperature" || name == "rstd" || name == "class_weight") return between(0.5, 2);
+    if (name == "static_scale") return between(0.02, 0.1);
+    if (name == "probabilities") return between(0, 1);
+    if (name == "merged_max") return between(4, 6);
+    if (name == "sum" || name == "merged_sum" || name.starts_with("saved_sum"))
+      return between(1, 100);
+    return normal_(random_);
+  }
+
+  double between(double least, double most) {
+    return std::uniform_real_distribution(least, most)(random_);
+  }
+
+  double column() {
+    return static_cast<double>(std::uniform_int_distribution<std::int64_t>(0, cols_ - 1)(random_));
+  }
+
+  const Operand& operand_;
+  const DType dtype_ = operand_.dtype.value();
+  std::int64_t cols_;
+  std::mt19937 random_;
+  std::normal_distribution<double> normal_;
+};
+
+// A launch needs a value for a number with no default, and its speed does not depend on which.
+void complete_numbers(KernelChoice& choice, const std::vector<Operand>& operands) {
+  for (const Operand& operand : operands) {
+    if (operand.is_compiled) choice.scalars.emplace(operand.name, operand.default_value);
+    if (!operand.is_number() || !std::isnan(operand.default_value)) continue;
+    const bool is_count = detail::is_integer(operand.dtype.value());
+    choice.scalars.emplace(operand.name, is_count ? Number(choice.request.cols) : Number(1.0));
+  }
 }
 
-bool has_rows(const Operand& operand) {
-  return operand.extent == Extent::matrix || operand.extent == Extent::per_row;
+detail::Program program_of(const Request& request) {
+  const detail::Operation& operation = detail::find_operation(request.op);
+  return operation.program(operation.signature(request.dtype, request.options));
 }
+
+// A formula's backward takes all of the formula's inputs, but may not need them all.
+bool is_touched(const detail::Program& program, const Operand& operand) {
+  if (operand.role == Role::output || program.selection) return true;
+  return std::ranges::any_of(program.nodes, [&](const detail::Node& node) {
+    const auto* input = std::get_if<detail::action::Input>(&node.action);
+    return input != nullptr && program.operands[input->operand].name == operand.name;
+  });
+}
+
+// The outputs whose rows can be checked one by one: none that a sum over rows goes into, as the
+// row count and the weight of an average do.
+std::set<std::string> outputs_of_lone_rows(const detail::Program& program) {
+  std::vector<bool> has_sum;
+  for (const detail::Node& node : program.nodes) {
+    has_sum.push_back(
+        node.is<detail::action::SumRows>() ||
+        std::ranges::any_of(node.arguments, [&](auto id) -> bool { return has_sum[id]; }));
+  }
+  std::set<std::string> names;
+  for (const auto& [index, value] : program.outputs) {
+    const Operand& operand = program.operands[index];
+    if (!detail::varies_by_row(operand.extent)) continue;
+    if (program.selection || !has_sum[value]) names.insert(operand.name);
+  }
+  return names;
+}
+
+bool has_rows(const Operand& operand) { return detail::varies_by_row(operand.extent); }
 
 // How many elements past a boundary a tensor starts, so that the tensors are of the wanted class.
 std::size_t offset_for(const Request& request, const Operand& operand, bool is_first) {
@@ -55,7 +141,10 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
     const std::int64_t calls = large_bytes / (*request.rows * row_bytes);
     batches_ = 1 + static_cast<int>(std::clamp<std::int64_t>(calls, 4, most_calls));
   }
-  for (const Operand& operand : operands_of(request)) {
+  const std::vector<Operand> operands = operands_of(request);
+  winners_ = winners_of(operands);
+  complete_numbers(choice_, operands);
+  for (const Operand& operand : operands) {
     if (!operand.is_number()) add_tensor(operand);
   }
   for (int batch = 0; batch < batches_; ++batch) {
@@ -74,7 +163,7 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
 }
 
 void Workload::add_tensor(const Operand& operand) {
-  const Shape shape = shape_for(operand.extent, {*request().rows, request().cols});
+  const Shape shape = shape_for(operand.extent, {*request().rows, request().cols}, winners_);
   const DType dtype = operand.dtype.value();
   const std::int64_t count = element_count(shape) * (has_rows(operand) ? batches_ : 1);
   const std::size_t offset = offset_for(request(), operand, tensors_.empty()) * size_of(dtype);
@@ -82,8 +171,11 @@ void Workload::add_tensor(const Operand& operand) {
   const Tensor& tensor = tensors_.emplace_back(
       Tensor{operand, shape, element_count(shape) * size_of(dtype), memory, memory.get() + offset});
   if (operand.role == Role::output) return;
+  RandomInput random(operand, request().cols, tensors_.size());
+  const std::int64_t fresh = std::min(period, count);
+  const bool is_indices = operand.extent == Extent::per_winner && detail::is_integer(dtype);
   const HostTensor values =
-      random_values(dtype, std::min(period, count), request().cols, tensors_.size());
+      is_indices ? random.winners(fresh / winners_, winners_) : random.values(fresh);
   gpu_.upload_repeated({tensor.data, count * size_of(dtype)}, values.bytes);
 }
 
@@ -109,8 +201,11 @@ Stopwatch::Call Workload::call_of(const Kernel& kernel) const {
 }
 
 std::int64_t Workload::bytes_moved() const {
+  const detail::Program program = program_of(request());
   std::size_t total = 0;
-  for (const Tensor& tensor : tensors_) total += tensor.bytes;
+  for (const Tensor& tensor : tensors_) {
+    if (is_touched(program, tensor.operand)) total += tensor.bytes;
+  }
   return static_cast<std::int64_t>(total);
 }
 
@@ -128,35 +223,35 @@ void Workload::verify(const Kernel& kernel) const {
   const KernelChoice sample = sample_of(choice_);
   const std::int64_t rows = *request().rows;
   const std::int64_t samples = *sample.request.rows;
-  if (samples == rows) return verify_rows(0, rows, true);
+  if (samples == rows) return verify_rows(0, rows, std::nullopt);
   if (scratch_bytes(request().op, arguments_.front()) > 0) {
     Workload(gpu_, sample, Use::checking).verify(kernel);
   }
-  // In an average, no row stands alone.
-  const auto average = request().options.find("average");
-  if (average != request().options.end() && average->second == "true") return;
-  for (std::int64_t i = 0; i < samples; ++i) verify_rows((rows - 1) * i / (samples - 1), 1, false);
+  const std::set<std::string> outputs = outputs_of_lone_rows(program_of(request()));
+  for (std::int64_t i = 0; i < samples && !outputs.empty(); ++i) {
+    verify_rows((rows - 1) * i / (samples - 1), 1, outputs);
+  }
 }
 
-void Workload::verify_rows(std::int64_t first, std::int64_t count, bool with_sums) const {
+void Workload::verify_rows(std::int64_t first, std::int64_t count,
+                           const std::optional<std::set<std::string>>& only) const {
   const Request& request = choice_.request;
   std::vector<HostTensor> copies;
   copies.reserve(tensors_.size());
   std::vector<Argument> arguments;
   for (const Tensor& tensor : tensors_) {
     const Operand& operand = tensor.operand;
-    if (!with_sums && operand.role == Role::output && !has_rows(operand)) continue;
-    HostTensor& copy =
-        copies.emplace_back(*operand.dtype, shape_for(operand.extent, {count, request.cols}));
+    HostTensor& copy = copies.emplace_back(
+        *operand.dtype, shape_for(operand.extent, {count, request.cols}, winners_));
     gpu_.download(copy.bytes,
                   tensor.data + (has_rows(operand) ? first * copy.bytes.size() / count : 0));
     arguments.push_back({operand.name, View{copy.bytes.data(), copy.dtype, copy.shape}});
   }
   choice_.append_scalars(arguments);
   for (OutputCheck& result : check(request.op, arguments)) {
-    if (result.mismatches == 0) continue;
+    if (result.mismatches == 0 || (only && !only->contains(result.name))) continue;
     result.first_mismatch->row += first;
-    detail::fail(ErrorKind::driver, "{} {} {} failed its check: {}", request.op,
+    detail::fail(ErrorKind::driver, "{} {} {} failed its check: {}", op_name(request),
                  name_of(request.dtype), request.cols, describe_failure(result));
   }
 }

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <set>
+#include <string>
+
 #include "cli/host_tensor.hpp"
 #include "cli/kernel_options.hpp"
 #include "gpu/stopwatch.hpp"
@@ -12,7 +16,8 @@ class Workload {
  public:
   enum class Use { timing, checking };
 
-  // Without a row count, x has 1 GiB.
+  // Without a row count, x has 1 GiB. A number with no default and no value is 1, or the row length
+  // if it is an integer.
   Workload(const Gpu& gpu, const KernelChoice& choice, Use use = Use::timing);
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
@@ -26,6 +31,8 @@ class Workload {
   std::int64_t bytes_moved() const;
 
   bool writes_matrix() const;
+
+  // The first operand, which is a matrix but may be an output.
   std::span<std::byte> x(int call) const { return part_of(tensors_.front(), call); }
 
   // `length` scales the time that it takes; 1 gives a first impression.
@@ -33,7 +40,7 @@ class Workload {
   Stopwatch::Call call_of(const Kernel& kernel) const;
 
   // Launches once, and throws unless the results agree with the interpreter: a sample of rows, with
-  // the first and the last, and the sums over rows of a short batch.
+  // the first and the last, and a whole short batch for what depends on sums over rows.
   void verify(const Kernel& kernel) const;
 
  private:
@@ -47,11 +54,13 @@ class Workload {
 
   void add_tensor(const Operand& operand);
   std::span<std::byte> part_of(const Tensor& tensor, int call) const;
-  void verify_rows(std::int64_t first, std::int64_t count, bool with_sums) const;
+  void verify_rows(std::int64_t first, std::int64_t count,
+                   const std::optional<std::set<std::string>>& only) const;
 
   const Gpu& gpu_;
   KernelChoice choice_;
   int batches_ = 1;
+  std::int64_t winners_ = 0;
   std::vector<Tensor> tensors_;
   std::vector<std::vector<Argument>> arguments_;  // for each batch
   DeviceMemory scratch_;
