@@ -9,8 +9,9 @@ namespace {
 void write_forward(const Program& program, const KernelPlan& plan, Lines& out) {
   out.add("const Row<Plan> row(rows, x);");
   out.heading("Select");
-  out.add("const Key winner = {}(row, x);",
-          plan.storage == Storage::registers ? "pick_one_by_one" : "Shortlist<Plan>().select");
+  out.add("const Key winner = {};", plan.storage == Storage::registers
+                                        ? "pick_one_by_one(row, x)"
+                                        : "Shortlist(row, x).select()");
   if (plan.cluster > 1) out.add("if (Seat<Plan>::thread() >= Plan::threads_per_row) return;");
   const char* const value = "Ranking<Plan>::value_of(winner)";
   out.add("const float value = {};",

@@ -12,6 +12,10 @@ namespace rowjit::detail {
 namespace {
 
 constexpr int key_bytes = 8;
+constexpr int column_bytes = 4;
+
+// Far more than are left when a full list has been narrowed down.
+constexpr int shortest_list = 1024;
 
 // Picking one by one visits each of a thread's keys k times, and they take two registers each.
 constexpr int most_held_keys = 32;
@@ -76,7 +80,10 @@ class SelectionPlanner {
   void spread_over_blocks() {
     require(choices_.rows_per_block.value_or(1) == 1, "a streamed row has a block to itself");
     const int wanted_vectors =
-        choices_.vectors_per_thread.value_or(plan_.vector_width == 1 ? 16 : 8);
+        choices_.vectors_per_thread.value_or(std::min(16, 32 / plan_.vector_width));
+    // A thread has a word with a bit for each of its elements.
+    require(wanted_vectors * plan_.vector_width < 64,
+            "a thread can take fewer than 64 elements at a time");
     const int for_row = std::min(power_of_two_from(divide_up(vectors_, wanted_vectors)), 256);
     const int for_winners = std::min(power_of_two_from(2 * k_), max_threads_per_block);
     const int threads = plan_.threads_per_row =
@@ -101,7 +108,8 @@ class SelectionPlanner {
                                       counted(plan_.tiles, "tile")));
     registers_ = 4 * plan_.vectors_per_thread + 32;
     if (program_.selection->is_backward) return;
-    plan_.listed_keys = power_of_two_from(std::max(4 * threads, plan_.cluster * k_));
+    plan_.listed_keys =
+        power_of_two_from(std::max({shortest_list, 4 * threads, plan_.cluster * k_}));
     plan_.reasons.push_back(
         formatted("A block lists up to {} elements that may win.", plan_.listed_keys));
   }
@@ -135,8 +143,9 @@ KernelPlan plan_selection(const Program& program, const Problem& problem) {
 
 int shortlist_bytes(const Program& program, const KernelPlan& plan) {
   if (plan.listed_keys == 0) return 0;
-  return key_bytes *
-         (plan.listed_keys + (plan.cluster > 1 ? plan.cluster * program.selection->k : 0));
+  return column_bytes * plan.listed_keys +
+         key_bytes *
+             (plan.listed_keys + (plan.cluster > 1 ? plan.cluster * program.selection->k : 0));
 }
 
 }  // namespace rowjit::detail

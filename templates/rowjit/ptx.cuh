@@ -25,6 +25,7 @@ ROWJIT_DEVICE u32 block_index() { return blockIdx.x; }
 ROWJIT_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 ROWJIT_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 ROWJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+ROWJIT_DEVICE u32 count_ones(u64 bits) { return __popcll(bits); }
 ROWJIT_DEVICE float abs(float x) { return fabsf(x); }
 ROWJIT_DEVICE float log(float x) { return logf(x); }
 ROWJIT_DEVICE float tanh(float x) { return tanhf(x); }
@@ -216,6 +217,7 @@ ROWJIT_DEVICE u32 shuffle_first(u32 word, u32 lanes) {
   return __shfl_sync(0xffffffff, word, 0, lanes);
 }
 
+ROWJIT_DEVICE u32 warp_sum(u32 word) { return __reduce_add_sync(0xffffffff, word); }
 ROWJIT_DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(0xffffffff, word); }
 
 // Block
@@ -235,8 +237,8 @@ ROWJIT_DEVICE void* dynamic_shared() {
 
 ROWJIT_DEVICE void block_barrier() { __syncthreads(); }
 
-// Adds 1 to a count in shared memory, and gives what it was.
-ROWJIT_DEVICE u32 take_ticket(u32& count) { return atomicAdd(&count, 1); }
+// Adds to a count in shared memory, and gives what it was.
+ROWJIT_DEVICE u32 take_tickets(u32& count, u32 more) { return atomicAdd(&count, more); }
 
 // Cluster
 

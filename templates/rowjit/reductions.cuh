@@ -149,7 +149,7 @@ struct Divergence : Exponential {
 
 // A value and its column as one number. Of two in a row, the one that should win is the larger: the
 // larger value, or else the lower column. No element has the key 0.
-struct Key {
+struct alignas(8) Key {
   u32 low = 0;
   u32 order = 0;
 
@@ -162,7 +162,7 @@ struct Key {
 
   static ROWJIT_DEVICE Key of(u32 order, i64 column) { return {~static_cast<u32>(column), order}; }
 
-  // The orders 0 and ~0 both give NaN.
+  // The orders beyond those of the infinities give NaN.
   ROWJIT_DEVICE float value() const {
     return ptx::as_float(order >> 31 != 0 ? order ^ 1U << 31 : ~order);
   }

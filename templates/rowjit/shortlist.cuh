@@ -2,21 +2,24 @@
 //
 // The bar is cheap to raise. If each of w warps has k / w threads whose best element reaches some
 // value, then k elements do. So few more than k clear it, and sorting those takes little time.
-// Where many do, as among equal values, the full list is cut down to its best k, which raises the
-// bar too.
+// Where many do, as among equal values, bisection raises the bar until the list is short again.
+//
+// The list holds only columns, because registers cannot be indexed. Their values are read again,
+// from L2, all at once.
 #pragma once
 
+#include "rowjit/sort.cuh"
 #include "rowjit/topk.cuh"
 
 namespace rowjit::device {
 
-// Takes Plan::capacity keys of dynamic shared memory, and in a cluster k more for each block.
-// Every thread of the cluster must construct it and call `select`, once.
-template <class Plan>
+// Its dynamic shared memory has Plan::capacity keys and as many columns, and in a cluster k keys
+// for each block. Every thread of the cluster must construct it and call `select`, once.
+template <class Plan, class T>
 class Shortlist {
  public:
-  ROWJIT_DEVICE Shortlist() {
-    if (thread_ == 0) shared_.count = 0;
+  ROWJIT_DEVICE Shortlist(const Row<Plan>& row, const Matrix<const T>& x) : row_(row), x_(x) {
+    if (thread_ == 0) shared_.listed = shared_.weighed = 0;
     if constexpr (Plan::cluster > 1) {
       if (thread_ == 0) ptx::mbarrier_init(shared_.arrivals);
       ptx::cluster_arrive();
@@ -24,18 +27,18 @@ class Shortlist {
   }
 
   // Only the first block of a cluster gets the winners.
-  template <class T>
-  ROWJIT_DEVICE Key select(const Row<Plan>& row, const Matrix<const T>& x) {
+  ROWJIT_DEVICE Key select() {
 #pragma unroll 1
-    for (u32 number = 0; number < Layout<Plan>::tiles; ++number) {
-      const auto tile = row.tile(number);
-      auto x_tile = tile.load(x);
-      tile.loaded();
-      raise_bar(tile, x_tile);
-      for (u32 listed = 0; !list(tile, x_tile, listed);) cut_down();
+    for (u32 number = 0; number < Layout<Plan>::tiles; ++number) sift(row_.tile(number));
+    weigh();
+    Key own = rank();
+    if constexpr (Plan::cluster > 1) {
+      send(own);
+      if (Seat<Plan>::thread() >= threads) return {};
+      receive();
+      own = rank();
     }
-    const Key own = sort();
-    return Plan::cluster > 1 ? merge_blocks(own) : own;
+    return own;
   }
 
  private:
@@ -45,19 +48,34 @@ class Shortlist {
   static constexpr u32 threads = Plan::threads_per_row;
   static constexpr u32 warps = threads / warp_size;
 
+  // So many keys are sorted sooner than they are narrowed down.
+  static constexpr u32 few = k <= 256 ? 256 : k <= 512 ? 512 : 1024;
+
   struct Shared {
     u64 arrivals;
-    u32 count;  // passes the capacity when the list is full
-    u32 bars[warps];
+    u32 listed;   // columns; it passes the capacity when the list is full
+    u32 weighed;  // keys
+    u32 of_warp[2][warps];
   };
 
-  template <class Values>
-  ROWJIT_DEVICE void raise_bar(const Tile<Plan>& tile, Values& x_tile) {
+  ROWJIT_DEVICE void sift(const Tile<Plan>& tile) {
+    auto x_tile = tile.load(x_);
+    tile.loaded();
     tile.for_each([&](auto at) {
       const u32 order = Order::order_of(Max::of(Order::oriented(x_tile[at])));
       own_best_ = order > own_best_ ? order : own_best_;
     });
-    // Threads that tie drop out together, which can only lower the bar.
+    raise_bar();
+    u64 unlisted = clearing_bar(tile, x_tile);
+    while (!list(tile, unlisted)) {
+      weigh();
+      narrow();
+      unlisted &= clearing_bar(tile, x_tile);
+    }
+  }
+
+  // Threads that tie drop out together, which can only lower the bar.
+  ROWJIT_DEVICE void raise_bar() {
     u32 remaining = own_best_;
     u32 reached = 0;
 #pragma unroll 4
@@ -65,120 +83,130 @@ class Shortlist {
       reached = ptx::warp_max(remaining);
       remaining = remaining == reached ? 0 : remaining;
     }
-    if (thread_ % warp_size == 0) shared_.bars[thread_ / warp_size] = reached;
-    ptx::block_barrier();
-    raise_bar_to({0, ~ptx::warp_max(~shared_.bars[thread_ % warp_size % warps])});
+    raise_bar_to_lowest(from_each_warp(reached, 0, ~0U));
   }
 
-  ROWJIT_DEVICE void raise_bar_to(Key key) { bar_ = bar_ < key ? key : bar_; }
+  ROWJIT_DEVICE void raise_bar_to_lowest(u32 order) {
+    bar_ = ArgMax{}.merge(bar_, {0, ~ptx::warp_max(~order)});
+  }
 
-  // Lists the elements from number `listed` on. False if the block ran out of room.
-  template <class Values>
-  ROWJIT_DEVICE bool list(const Tile<Plan>& tile, Values& x_tile, u32& listed) {
-    const float least = bar_.value();
-    u32 unlisted = elements_per_thread<Plan>;
+  // Gives each warp's word to the lane of that number, in every warp. Successive turns may overlap.
+  ROWJIT_DEVICE u32 from_each_warp(u32 word, u32 turn, u32 for_other_lanes) {
+    const u32 lane = thread_ % warp_size;
+    if (lane == 0) shared_.of_warp[turn % 2][thread_ / warp_size] = word;
+    ptx::block_barrier();
+    return lane < warps ? shared_.of_warp[turn % 2][lane] : for_other_lanes;
+  }
+
+  // A bit for each of this thread's elements that may clear it.
+  ROWJIT_DEVICE u64 clearing_bar(const Tile<Plan>& tile, Registers<Plan, T>& x_tile) const {
+    // Past the bar's own column, to tie with it is to lose.
+    const Key above{0, bar_.order + 1};
+    u64 bits = 0;
     tile.for_each([&](auto at) {
+      const bool must_beat = at.column > bar_.column();
+      if (must_beat && above.order == 0) return;
+      const float least = (must_beat ? above : bar_).value();
       const auto values = Order::oriented(x_tile[at]);
-      if (Max::of(values) < least) return;
 #pragma unroll
       for (u32 i = 0; i < width_of<decltype(at.columns())>; ++i) {
-        const u32 number = first_element_of(at) + i;
-        if (values.element[i] < least || number < listed || number > unlisted) continue;
-        if (!offer(Key::of(Order::order_of(values.element[i]), at.column + i))) unlisted = number;
+        if (!(values.element[i] < least)) bits |= u64{1} << (first_element_of(at) + i);
       }
     });
-    listed = unlisted;
+    return bits;
+  }
+
+  // False if the block ran out of room. Then `unlisted` has those that found none.
+  ROWJIT_DEVICE bool list(const Tile<Plan>& tile, u64& unlisted) {
+    u32 place = unlisted == 0 ? 0 : ptx::take_tickets(shared_.listed, ptx::count_ones(unlisted));
+#pragma unroll 1
+    for (; unlisted != 0 && place < Plan::capacity; unlisted &= unlisted - 1) {
+      columns_[place++] = tile.column_of(ptx::count_ones(~unlisted & (unlisted - 1)));
+    }
     ptx::block_barrier();
-    return shared_.count <= Plan::capacity;
+    return shared_.listed <= Plan::capacity;
   }
 
-  // False if it clears the bar but finds no room.
-  ROWJIT_DEVICE bool offer(Key key) {
-    if (key < bar_) return true;
-    const u32 place = ptx::take_ticket(shared_.count);
-    if (place < Plan::capacity) keys_[place] = key;
-    return place < Plan::capacity;
+  // Empties the list into the keys, but for what no longer clears the bar.
+  ROWJIT_DEVICE void weigh() {
+    const u32 count = shared_.listed < Plan::capacity ? shared_.listed : Plan::capacity;
+    const T* values = x_.row(row_.tile().row);
+#pragma unroll 2
+    for (u32 i = thread_; i < count; i += threads) {
+      offer(Key::of(Order::order_of(Order::oriented(load_element(values + columns_[i]))),
+                    columns_[i]));
+    }
+    ptx::block_barrier();
+    if (thread_ == 0) shared_.listed = 0;
   }
 
-  ROWJIT_DEVICE void cut_down() {
-    sort();
-    raise_bar_to(keys_[k - 1]);
-    if (thread_ == 0) shared_.count = k;
+  ROWJIT_DEVICE void offer(Key key) {
+    if (!(key < bar_)) keys_[ptx::take_tickets(shared_.weighed, 1)] = key;
+  }
+
+  // Raises the bar bit by bit until few keys clear it, and empties those back into the list.
+  ROWJIT_DEVICE void narrow() {
+    const u32 count = shared_.weighed;
+    u64 bar = 0;
+    u32 bit = 64;
+#pragma unroll 1
+    for (u32 clearing = count; clearing > few;) {
+      const u64 higher = bar | u64{1} << --bit;
+      u32 own = 0;
+      for (u32 i = thread_; i < count; i += threads) own += keys_[i].number() >= higher ? 1 : 0;
+      const u32 all = ptx::warp_sum(from_each_warp(ptx::warp_sum(own), bit, 0));
+      if (all < k) continue;
+      bar = higher;
+      clearing = all;
+    }
+    bar_ = ArgMax{}.merge(bar_, {static_cast<u32>(bar), static_cast<u32>(bar >> 32)});
+    ptx::block_barrier();
+    if (thread_ == 0) shared_.weighed = 0;
+    for (u32 i = thread_; i < count; i += threads) {
+      if (!(keys_[i] < bar_)) columns_[ptx::take_tickets(shared_.listed, 1)] = keys_[i].column();
+    }
     ptx::block_barrier();
   }
 
-  // From the best down. Gives each of the first k threads the key of its own number, or 0 if the
-  // list is shorter.
-  ROWJIT_DEVICE Key sort() {
-    const u32 count = shared_.count < Plan::capacity ? shared_.count : Plan::capacity;
-    count <= threads&& count <= 256 ? sort_by_counting(count) : sort_bitonic(count);
+  // Gives each thread the key of its own rank, or 0 if there are fewer.
+  ROWJIT_DEVICE Key rank() {
+    if (shared_.weighed > few) {
+      narrow();
+      weigh();
+    }
+    const u32 count = shared_.weighed;
+    sort_keys<threads>(keys_, count);
     return thread_ < count ? keys_[thread_] : Key{};
   }
 
-  // Few keys find their places sooner by counting their betters than through a barrier for each
-  // step.
-  ROWJIT_DEVICE void sort_by_counting(u32 count) {
-    Key own;
-    u32 betters = 0;
-    if (thread_ < count) {
-      own = keys_[thread_];
-#pragma unroll 8
-      for (u32 i = 0; i < count; ++i) betters += own < keys_[i] ? 1 : 0;
-    }
-    ptx::block_barrier();
-    if (thread_ < count) keys_[betters] = own;
-    ptx::block_barrier();
-  }
-
-  ROWJIT_DEVICE void sort_bitonic(u32 count) {
-    u32 length = 2;
-    while (length < count) length *= 2;
-    for (u32 i = count + thread_; i < length; i += threads) keys_[i] = {};
-    ptx::block_barrier();
-#pragma unroll 1
-    for (u32 run = 2; run <= length; run *= 2) {
-#pragma unroll 1
-      for (u32 distance = run / 2; distance > 0; distance /= 2) {
-        for (u32 pair = thread_; pair < length / 2; pair += threads) {
-          const u32 first = 2 * pair - (pair & (distance - 1));
-          const Key a = keys_[first];
-          const Key b = keys_[first + distance];
-          if ((a < b) != ((first & run) == 0)) continue;
-          keys_[first] = b;
-          keys_[first + distance] = a;
-        }
-        ptx::block_barrier();
-      }
-    }
-  }
-
-  // Each block sends its best k to the first, which lists them against a bar found as above.
-  ROWJIT_DEVICE Key merge_blocks(Key own) {
-    const u32 rank = ptx::block_index() % Plan::cluster;
-    Key* inbox = keys_ + Plan::capacity;
+  ROWJIT_DEVICE void send(Key own) {
     ptx::cluster_wait();
-    if (thread_ < k) {
-      Key& slot = inbox[rank * k + thread_];
-      ptx::store_to_peer(0, slot.low, own.low, shared_.arrivals);
-      ptx::store_to_peer(0, slot.order, own.order, shared_.arrivals);
-    }
-    if (rank != 0) return {};
+    if (thread_ >= k) return;
+    Key& slot = inbox_[ptx::block_index() % Plan::cluster * k + thread_];
+    ptx::store_to_peer(0, slot.low, own.low, shared_.arrivals);
+    ptx::store_to_peer(0, slot.order, own.order, shared_.arrivals);
+  }
+
+  // The blocks' lists are sorted, so a bar for them all is found as one for the warps is.
+  ROWJIT_DEVICE void receive() {
     if (thread_ == 0) {
-      shared_.count = 0;
+      shared_.weighed = 0;
       ptx::mbarrier_expect(shared_.arrivals, Plan::cluster * k * sizeof(Key));
     }
     ptx::block_barrier();
     ptx::mbarrier_wait(shared_.arrivals, 0);
-    const u32 reached = inbox[thread_ % Plan::cluster * k + (k - 1) / Plan::cluster].order;
-    raise_bar_to({0, ~ptx::warp_max(~reached)});
-    for (u32 i = thread_; i < Plan::cluster * k; i += threads) offer(inbox[i]);
+    raise_bar_to_lowest(inbox_[thread_ % Plan::cluster * k + (k - 1) / Plan::cluster].order);
+    for (u32 i = thread_; i < Plan::cluster * k; i += threads) offer(inbox_[i]);
     ptx::block_barrier();
-    return sort();
   }
 
+  const Row<Plan>& row_;
+  const Matrix<const T>& x_;
   const u32 thread_ = ptx::thread_index();
   Shared& shared_ = ptx::shared<Shared>();
   Key* const keys_ = static_cast<Key*>(ptx::dynamic_shared());
+  u32* const columns_ = reinterpret_cast<u32*>(keys_ + Plan::capacity);
+  Key* const inbox_ = reinterpret_cast<Key*>(columns_ + Plan::capacity);
   Key bar_{1, 0};  // what reaches it may win
   u32 own_best_ = 0;
 };

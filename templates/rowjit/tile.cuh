@@ -136,12 +136,29 @@ struct Tile {
   u32 number;  // of this tile within the row
   bool is_skipped;
 
+  ROWJIT_DEVICE u32 body_vectors() const {
+    return (Plan::cols - Plan::margin - head) / Sizes::width;
+  }
+  ROWJIT_DEVICE u32 first_vector() const { return number * Sizes::tile_vectors + thread; }
+
+  ROWJIT_DEVICE u32 loose_column(u32 loose) const {
+    return loose < head ? loose : loose + body_vectors() * Sizes::width;
+  }
+
+  // Of one of this thread's elements, which are numbered as for_each comes to them.
+  ROWJIT_DEVICE u32 column_of(u32 element) const {
+    constexpr u32 in_vectors = Plan::vectors_per_thread * Sizes::width;
+    if (Sizes::loose_per_thread > 0 && element >= in_vectors) {
+      return loose_column(thread + (element - in_vectors) * Sizes::threads);
+    }
+    return head + (first_vector() + element / Sizes::width * Sizes::threads) * Sizes::width +
+           element % Sizes::width;
+  }
+
   // Calls `visit(slot)` for each slot of this thread that lies within the row.
   template <bool Fenced = true, class Visit>
   ROWJIT_DEVICE void for_each(Visit visit) const {
-    const u32 body_vectors = (Plan::cols - Plan::margin - head) / Sizes::width;
-    const u32 first_vector = number * Sizes::tile_vectors + thread;
-    const i64 first_column = head + i64{first_vector} * Sizes::width;
+    const i64 first_column = head + i64{first_vector()} * Sizes::width;
 #pragma unroll
     for (u32 i = 0; i < Plan::vectors_per_thread; ++i) {
       if (Fenced && i > 0 && i % Plan::fenced_vectors == 0) ptx::scheduling_fence();
@@ -149,17 +166,16 @@ struct Tile {
       const bool always_inside =
           (Sizes::tiles - 1) * Sizes::tile_vectors + (i + 1) * Sizes::threads <=
           Sizes::least_vectors;
-      if (always_inside || first_vector + i * Sizes::threads < body_vectors) {
+      if (always_inside || first_vector() + i * Sizes::threads < body_vectors()) {
         visit(VectorSlot<Plan>{row, first_column + i64{i} * Sizes::threads * Sizes::width, i});
       }
     }
     if constexpr (Sizes::loose_per_thread > 0) {
-      const u32 body = body_vectors * Sizes::width;
 #pragma unroll
       for (u32 i = 0; i < Sizes::loose_per_thread; ++i) {
         const u32 loose = thread + i * Sizes::threads;
-        if (number == 0 && loose < Plan::cols - body) {
-          visit(LooseSlot<Plan>{row, loose < head ? loose : loose + body, i});
+        if (number == 0 && loose < Plan::cols - body_vectors() * Sizes::width) {
+          visit(LooseSlot<Plan>{row, loose_column(loose), i});
         }
       }
     }

@@ -27,7 +27,7 @@ struct Ranking {
   static ROWJIT_DEVICE float value_of(Key key) { return oriented(key.value()); }
 };
 
-// A thread's elements of a tile are numbered in the order in which for_each comes to them.
+// These two number a thread's elements as Tile::column_of does.
 template <class Plan>
 constexpr u32 elements_per_thread =
     Plan::vectors_per_thread* Plan::vector_width + Layout<Plan>::loose_per_thread;

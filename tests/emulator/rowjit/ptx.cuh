@@ -27,6 +27,7 @@ using namespace hardware;
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
+inline u32 count_ones(u64 bits) { return __builtin_popcountll(bits); }
 inline float abs(float x) { return __builtin_fabsf(x); }
 inline float log(float x) { return __builtin_logf(x); }
 inline float tanh(float x) { return __builtin_tanhf(x); }
@@ -105,7 +106,12 @@ inline u32 warp_max(u32 word) {
   return word;
 }
 
-inline u32 take_ticket(u32& count) { return count++; }
+inline u32 warp_sum(u32 word) {
+  for (u32 distance = 16; distance > 0; distance /= 2) word += shuffle_xor(word, distance);
+  return word;
+}
+
+inline u32 take_tickets(u32& count, u32 more) { return (count += more) - more; }
 
 inline void cluster_barrier() {
   cluster_arrive();
