@@ -41,6 +41,7 @@ add_library(rowjit
   ops/topk.cpp
   plan/alignment.cpp
   plan/choices.cpp
+  plan/intensity.cpp
   plan/planner.cpp
   plan/selection_planner.cpp
   plan/staging.cpp

@@ -5,6 +5,7 @@
 
 #include "plan/alignment.hpp"
 #include "plan/choices.hpp"
+#include "plan/intensity.hpp"
 #include "plan/selection_planner.hpp"
 #include "plan/staging.hpp"
 #include "plan/vector_cost.hpp"
@@ -40,6 +41,9 @@ constexpr int registers_for(int spills) { return spills == 0 ? 0 : 8 << (spills 
 
 // Compile time grows with the unrolled code.
 constexpr int most_default_vectors = 32;
+
+// In instructions for each byte: more than the norms and their gradients take.
+constexpr double heavy_intensity = 3.75;
 
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
@@ -177,9 +181,11 @@ class Planner {
     // With few rows, a second matrix should not bring more blocks, which would only queue up.
     const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
     const int matrices = counts_one_matrix ? cost_.matrices : 1;
-    const bool is_weighted = access == Access::hold && cost_.column_registers > 0;
-    tuning_ = tuning_for(is_weighted ? Access::hold_weighted : access, problem_.regime,
-                         vectors_ * cost_.bytes / matrices);
+    const bool sums_by_column = cost_.sum_bytes > 0 && plan_.alignment == Alignment::shifted;
+    const bool is_intense = cost_.matrices > 1 && instructions_per_byte(program_) > heavy_intensity;
+    const Traits traits{.is_weighted = cost_.column_registers > 0,
+                        .is_heavy = is_intense || sums_by_column};
+    tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
     tuning_.thread_bytes *= matrices;
 
     // The table's block sizes assume the table's share for each thread, and room for it.

@@ -11,6 +11,7 @@ struct Rule {
   Regime regime;
   int up_to_bytes;
   Tuning tuning;
+  bool Traits::*only_for = nullptr;
 };
 
 constexpr int kib = 1 << 10;
@@ -25,7 +26,18 @@ constexpr Regime few = Regime::few_rows;
 // block; working and holding registers; bytes to prefetch.
 constexpr std::array rules{
     // Two vectors leave a thread room for their weight and bias.
-    Rule{Access::hold_weighted, many, 512, {32, 256, 1, 128, 48, 32, 2 * mib}},
+    Rule{Access::hold, many, 512, {32, 256, 1, 128, 48, 32, 2 * mib}, &Traits::is_weighted},
+    // Where the issue slots are busy, fewer threads with more each spend fewer of them on
+    // exchanges.
+    Rule{Access::hold, many, 32 * kib, {128, 128, 1, 128, 48}, &Traits::is_heavy},
+    Rule{Access::hold, many, 256 * kib, {256, 128, 1, 128, 40}, &Traits::is_heavy},
+    Rule{Access::hold, many, any, {256, 256, 1, 128, 48, 0, 3 * mib}, &Traits::is_heavy},
+    Rule{Access::read_once, many, any, {256, 128, 1, 128, 32}, &Traits::is_heavy},
+    // And the arithmetic of one block must overlap the loads of another.
+    Rule{Access::accumulate, many, 32 * kib, {128, 256, 1, 256, 64, 48}, &Traits::is_heavy},
+    Rule{Access::accumulate, many, 384 * kib, {192, 128, 1, 128, 72}, &Traits::is_heavy},
+    Rule{Access::accumulate, many, 1 * mib, {192, 256, 1, 128, 72}, &Traits::is_heavy},
+
     // L2 should run just far enough ahead to hide memory's latency: at 8 MiB it drops rows before
     // their turn. Clusters wait longer in the exchange, so they need more in flight.
     Rule{Access::hold, many, 2 * kib, {64, 256, 1, 128, 48, 32, 2 * mib}},
@@ -60,11 +72,10 @@ constexpr std::array rules{
 
 }  // namespace
 
-const Tuning& tuning_for(Access access, Regime regime, std::int64_t row_bytes) {
+const Tuning& tuning_for(Access access, Regime regime, std::int64_t row_bytes, Traits traits) {
   const auto matches = [&](const Rule& rule) {
-    const bool serves =
-        rule.access == access || (rule.access == Access::hold && access == Access::hold_weighted);
-    return serves && rule.regime == regime &&
+    return rule.access == access && rule.regime == regime &&
+           (rule.only_for == nullptr || traits.*rule.only_for) &&
            (rule.up_to_bytes == any || row_bytes <= rule.up_to_bytes);
   };
   return std::ranges::find_if(rules, matches)->tuning;

@@ -16,11 +16,16 @@ constexpr Regime regime_of(std::int64_t rows, std::int64_t cols) {
 }
 
 enum class Access : std::uint8_t {
-  read_once,      // nothing is needed after the exchange
-  hold,           // the row waits in registers
-  hold_weighted,  // and has per-column inputs; where no rule is for this, one for hold serves
-  accumulate,     // or its block goes on to further rows, summing their columns
-  read_again,     // it is too long for that
+  read_once,   // nothing is needed after the exchange
+  hold,        // the row waits in registers
+  accumulate,  // and its block goes on to further rows, summing their columns
+  read_again,  // it is too long for that
+};
+
+// What sets a program apart from the plain ones.
+struct Traits {
+  bool is_weighted = false;  // it has per-column inputs
+  bool is_heavy = false;     // it does much arithmetic on several matrices, or sums shifted columns
 };
 
 struct Tuning {
@@ -34,6 +39,6 @@ struct Tuning {
 };
 
 // `row_bytes` counts all matrix inputs.
-const Tuning& tuning_for(Access access, Regime regime, std::int64_t row_bytes);
+const Tuning& tuning_for(Access access, Regime regime, std::int64_t row_bytes, Traits traits);
 
 }  // namespace rowjit::detail

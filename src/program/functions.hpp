@@ -66,6 +66,8 @@ struct FunctionInfo {
 
   // How far the device may be off, in fp32 units in the last place; null if it rounds correctly.
   double (*ulps)(const Arguments&) = nullptr;
+
+  int instructions = 1;  // roughly, for each element
 };
 
 const FunctionInfo& info_of(Function function);
@@ -78,6 +80,7 @@ struct ReductionInfo {
   std::string_view type;
   std::size_t operands;  // that vary along the row. Any further arguments are its parameters
   std::array<std::string_view, max_components> components;  // what programs read of its state
+  int instructions;                                         // roughly, for each element
 };
 
 const ReductionInfo& info_of(Reduction reduction);

@@ -10,12 +10,18 @@ namespace rowjit::device {
 template <class Plan>
 constexpr u32 small_kernel_threads = Plan::persistent ? 256 : 1024;
 
-// Doubles keep a long sum from drifting.
-template <u32 Threads, class Term>
+// Doubles keep a long sum from drifting. A thread waits for memory once for each batch of terms.
+template <u32 Threads, u32 Batch, class Term>
 ROWJIT_DEVICE float block_sum(i64 count, Term term) {
   double own = 0;
-#pragma unroll 8
-  for (i64 i = ptx::thread_index(); i < count; i += Threads) own += term(i);
+#pragma unroll 1
+  for (i64 first = ptx::thread_index(); first < count; first += Batch * Threads) {
+    Vec<float, Batch> terms;
+#pragma unroll
+    for (u32 i = 0; i < Batch; ++i)
+      terms.element[i] = first + i * Threads < count ? term(first + i * Threads) : 0;
+    own += Sum::of(terms);
+  }
   auto& block = ptx::shared<BlockReduce<Sum::State, 1, Threads / warp_size>>();
   block.post(warp_merge<warp_size>(Sum{}, Sum::State{static_cast<float>(own)}));
   const float total = block.total(Sum{}).value;
@@ -27,7 +33,7 @@ ROWJIT_DEVICE float block_sum(i64 count, Term term) {
 template <class Plan, class T, class Term>
 ROWJIT_DEVICE void sum_early(const Sums& sums, u32 sum, const Rows& rows, const Matrix<T>& anchor,
                              Term term) {
-  const float total = block_sum<small_kernel_threads<Plan>>(
+  const float total = block_sum<small_kernel_threads<Plan>, 8>(
       rows.count, [&](i64 row) { return term(Row<Plan>(rows, anchor, static_cast<u32>(row))); });
   if (ptx::thread_index() == 0)
     sums.early[sum] = total + (sums.is_first_launch() ? 0 : sums.early[sum]);
@@ -35,7 +41,7 @@ ROWJIT_DEVICE void sum_early(const Sums& sums, u32 sum, const Rows& rows, const 
 
 template <class Plan>
 ROWJIT_DEVICE float sum_terms(const Sums& sums, u32 sum) {
-  return block_sum<small_kernel_threads<Plan>>(
+  return block_sum<small_kernel_threads<Plan>, 32>(
       sums.all_rows, [&](i64 row) { return sums.terms[sum * sums.all_rows + row]; });
 }
 

@@ -110,7 +110,8 @@ std::size_t Lexer::number_length() const {
 void Lexer::refuse_character() const {
   const char c = rest_[0];
   const auto byte = static_cast<unsigned char>(c);
-  if (byte == 0 || byte >= 0xfe) fault_at(place_, "the text is not UTF-8; is it UTF-16?");
+  if (byte == 0)
+    fault_at(place_, "unexpected zero byte; is this UTF-16 without a byte order mark?");
   if (byte >= 0x80) fault_at(place_, "only a comment may have characters that are not ASCII");
   const char* word = c == '&' ? "and" : c == '|' ? "or" : c == '!' || c == '~' ? "not" : nullptr;
   fault_at(place_, "unexpected character {}{}", quote(rest_.substr(0, 1)),
