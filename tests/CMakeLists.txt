@@ -61,6 +61,15 @@ target_link_libraries(mock_driver_tests PRIVATE mock_driver)
 target_link_options(mock_driver_tests PRIVATE LINKER:--disable-new-dtags)
 rowjit_test(host.mock_driver mock_driver_tests)
 
+# The reader is built again here, so that the sanitizers see into it.
+set(npy_sources host_tensor npy npy_header)
+list(TRANSFORM npy_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/tools/cli/\\0.cpp")
+rowjit_test_program(npy_tests tools/npy_test.cpp ${npy_sources})
+target_include_directories(npy_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+target_compile_options(npy_tests PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all)
+target_link_options(npy_tests PRIVATE -fsanitize=address,undefined)
+rowjit_test(host.npy npy_tests)
+
 find_package(Python3 COMPONENTS Interpreter)
 execute_process(COMMAND ${Python3_EXECUTABLE} -c "import numpy, pytest" RESULT_VARIABLE lacks_pytest
                 ERROR_QUIET)

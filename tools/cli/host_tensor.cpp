@@ -21,6 +21,10 @@ void HostTensor::set(std::int64_t index, double value) {
   detail::store_element(dtype, bytes.data(), index, value);
 }
 
+bool is_whole(DType dtype) {
+  return detail::is_integer(dtype) || dtype == DType::i8 || dtype == DType::boolean;
+}
+
 std::int64_t element_count(const Shape& shape) {
   constexpr std::int64_t limit = std::int64_t{1} << 56;
   std::int64_t count = 1;

@@ -26,6 +26,9 @@ struct HostTensor {
   std::vector<std::byte> bytes;
 };
 
+// Whether it holds no fractions: an integer of any width, or bool.
+bool is_whole(DType dtype);
+
 std::int64_t element_count(const Shape& shape);
 
 // The shape of a tensor operand that goes with an x of shape `x`, and `k` winners a row.

@@ -22,15 +22,28 @@ static_assert(std::endian::native == std::endian::little, "as on every host that
 
 constexpr std::uint64_t max_file_bytes = std::uint64_t{1} << 40;
 
+bool is_8_bit_float(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
+
+void require_fit(std::int64_t value, DType dtype) {
+  if (dtype == DType::boolean && value != 0 && value != 1) {
+    reject("it holds {}, but a bool is 0 or 1", value);
+  }
+  if ((dtype == DType::i32 && !std::in_range<std::int32_t>(value)) ||
+      (dtype == DType::i8 && !std::in_range<std::int8_t>(value))) {
+    reject("it holds {}, which is too large for {}", value, name_of(dtype));
+  }
+}
+
 // An element type as a descr such as "<f4" names it.
 class ElementType {
  public:
   explicit ElementType(std::string_view descr) : is_big_endian_(descr.starts_with('>')) {
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-    constexpr std::array<std::string_view, 12> known{"f2", "f4", "f8", "V2", "i1", "i2",
-                                                     "i4", "i8", "u1", "u2", "u4", "u8"};
+    constexpr std::array<std::string_view, 14> known{"f2", "f4", "f8", "V1", "V2", "i1", "i2",
+                                                     "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
     if (std::ranges::count(known, code) == 0) {
-      reject("its dtype {} is not float16, float32, float64 or an integer", detail::quote(descr));
+      reject("its dtype {} is not float16, float32, float64, an integer or bool",
+             detail::quote(descr));
     }
     kind_ = code[0];
     size_ = code[1] - '0';
@@ -38,15 +51,26 @@ class ElementType {
 
   std::size_t size() const { return size_; }
   bool is_integer() const { return kind_ == 'i' || kind_ == 'u'; }
+  bool is_raw() const { return kind_ == 'V'; }
 
   DType dtype(std::optional<DType> wanted) const {
+    if (kind_ == 'b') {
+      // A mask of booleans that became 0 and 1 would pass for one that is added.
+      if (wanted.value_or(DType::boolean) != DType::boolean) {
+        reject("it holds booleans, not {}", name_of(*wanted));
+      }
+      return DType::boolean;
+    }
     if (is_integer()) {
       return wanted.value_or(size_ < 4 || (size_ == 4 && kind_ == 'i') ? DType::i32 : DType::i64);
     }
-    if (wanted && detail::is_integer(*wanted)) reject("it holds floats, not {}", name_of(*wanted));
-    // NumPy saves the bfloat16 of ml_dtypes and JAX as two raw bytes, which could be anything.
-    if (kind_ == 'V' && wanted != DType::bf16) {
+    if (wanted && is_whole(*wanted)) reject("it holds floats, not {}", name_of(*wanted));
+    // NumPy saves the types of ml_dtypes and JAX as raw bytes, which could be anything.
+    if (is_raw() && size_ == 2 && wanted != DType::bf16) {
       reject("it holds raw 2-byte elements; if they are bfloat16, give --dtype bf16");
+    }
+    if (size_ == 1 && !(wanted && is_8_bit_float(*wanted))) {
+      reject("it holds raw 1-byte elements, which only an input of e4m3 or e5m2 takes");
     }
     return wanted.value_or(size_ == 2 ? DType::f16 : DType::f32);
   }
@@ -55,14 +79,12 @@ class ElementType {
     if (is_integer()) return static_cast<double>(integer_at(data));
     const std::uint64_t bits = bits_at(data);
     if (size_ == 8) return std::bit_cast<double>(bits);
-    return detail::load_element(size_ == 4     ? DType::f32
-                                : kind_ == 'V' ? DType::bf16
-                                               : DType::f16,
-                                &bits, 0);
+    return detail::load_element(size_ == 4 ? DType::f32 : DType::f16, &bits, 0);
   }
 
   std::int64_t integer_at(const char* data) const {
     const std::uint64_t bits = bits_at(data);
+    if (kind_ == 'b') return bits != 0 ? 1 : 0;
     if (kind_ == 'u') {
       if (!std::in_range<std::int64_t>(bits))
         reject("it holds {}, which is too large for i64", bits);
@@ -72,7 +94,6 @@ class ElementType {
     return static_cast<std::int64_t>(bits << unused) >> unused;
   }
 
- private:
   std::uint64_t bits_at(const char* data) const {
     std::uint64_t bits = 0;
     for (std::size_t i = 0; i < size_; ++i) {
@@ -81,6 +102,7 @@ class ElementType {
     return bits;
   }
 
+ private:
   bool is_big_endian_;
   char kind_;
   std::size_t size_;
@@ -96,7 +118,9 @@ std::int64_t c_index(std::int64_t index, const Shape& shape) {
   return result;
 }
 
-HostTensor decode(std::string_view bytes, std::optional<DType> wanted, std::int64_t& overflows) {
+}  // namespace
+
+DecodedNpy decode_npy(std::string_view bytes, std::optional<DType> wanted) {
   const NpyHeader header = take_npy_header(bytes);
   const ElementType type(header.descr);
   const std::uint64_t needed = element_count(header.shape) * type.size();
@@ -106,48 +130,55 @@ HostTensor decode(std::string_view bytes, std::optional<DType> wanted, std::int6
   }
   HostTensor tensor(type.dtype(wanted), header.shape);
   const std::size_t size = size_of(tensor.dtype);
+  std::int64_t overflows = 0;
   for (std::int64_t i = 0, count = tensor.size(); i < count; ++i) {
     const char* source = bytes.data() + i * type.size();
     const std::int64_t index = header.fortran_order ? c_index(i, header.shape) : i;
-    if (detail::is_integer(tensor.dtype)) {
+    if (type.is_raw()) {
+      const std::uint64_t bits = type.bits_at(source);
+      std::copy_n(reinterpret_cast<const std::byte*>(&bits), size, &tensor.bytes[index * size]);
+    } else if (is_whole(tensor.dtype)) {
       const std::int64_t value = type.integer_at(source);
-      if (size == 4 && !std::in_range<std::int32_t>(value))
-        reject("it holds {}, which is too large for i32", value);
+      require_fit(value, tensor.dtype);
       std::copy_n(reinterpret_cast<const std::byte*>(&value), size, &tensor.bytes[index * size]);
     } else {
       const double value = type.real_at(source);
       tensor.set(index, value);
-      if (std::isfinite(value) && std::isinf(tensor.at(index))) ++overflows;
+      const bool overflowed = is_8_bit_float(tensor.dtype)
+                                  ? std::abs(value) > detail::largest_quantized(tensor.dtype)
+                                  : std::isfinite(value) && std::isinf(tensor.at(index));
+      if (overflowed) ++overflows;
     }
   }
-  return tensor;
+  return {std::move(tensor), overflows};
 }
-
-}  // namespace
 
 HostTensor read_npy(const std::filesystem::path& file, std::optional<DType> wanted) {
   const std::string bytes = detail::read_file(file, max_file_bytes);
   try {
-    std::int64_t overflows = 0;
-    HostTensor tensor = decode(bytes, wanted, overflows);
+    auto [tensor, overflows] = decode_npy(bytes, wanted);
     if (overflows > 0) {
-      print(stderr, "rowjit: warning: {}: {} too large for {} became infinite\n", file.string(),
-            detail::counted(overflows, "value"), name_of(tensor.dtype));
+      print(stderr, "rowjit: warning: {}: {} too large for {} {}\n", file.string(),
+            detail::counted(overflows, "value"), name_of(tensor.dtype),
+            is_8_bit_float(tensor.dtype) ? "saturated" : "became infinite");
     }
-    return tensor;
+    return std::move(tensor);
   } catch (const Error& error) {
     reject("{}: {}", file.string(), error.what());
   }
 }
 
+bool is_saved_as_float32(DType dtype) { return dtype == DType::bf16 || is_8_bit_float(dtype); }
+
 std::string encode_npy(const HostTensor& tensor) {
-  if (tensor.dtype == DType::bf16) {
+  if (is_saved_as_float32(tensor.dtype)) {
     HostTensor wide(DType::f32, tensor.shape);
     for (std::int64_t i = 0, count = tensor.size(); i < count; ++i) wide.set(i, tensor.at(i));
     return encode_npy(wide);
   }
-  const std::string descr =
-      formatted("<{}{}", detail::is_integer(tensor.dtype) ? 'i' : 'f', size_of(tensor.dtype));
+  const std::size_t size = size_of(tensor.dtype);
+  const char kind = tensor.dtype == DType::boolean ? 'b' : is_whole(tensor.dtype) ? 'i' : 'f';
+  const std::string descr = formatted("{}{}{}", size == 1 ? '|' : '<', kind, size);
   return npy_header(descr, tensor.shape)
       .append(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
 }

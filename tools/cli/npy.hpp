@@ -4,17 +4,28 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "cli/host_tensor.hpp"
 
 namespace rowjit::tools {
 
-// Takes either axis order and byte order, and any floating-point or integer type up to 64 bits.
-// Converts to `dtype`, by default the nearest to the file's own, but never floats to integers.
-// Throws, naming the file.
+struct DecodedNpy {
+  HostTensor tensor;
+  std::int64_t overflows;  // how many floats were too large for its dtype
+};
+
+// Takes either axis order and byte order, bool, and any floating-point or integer type up to 64
+// bits. Converts to `dtype`, by default the nearest to the file's own but at least i32 for
+// integers. Floats never become integers, nor booleans numbers. Throws, saying why.
+DecodedNpy decode_npy(std::string_view bytes, std::optional<DType> dtype);
+
+// The same from a file, which errors and the warning of overflows name.
 HostTensor read_npy(const std::filesystem::path& file, std::optional<DType> dtype);
 
-// NumPy has no bf16, so that is written as float32, which holds it exactly.
+// NumPy has no bf16 and no 8-bit floats, but float32 holds them exactly.
+bool is_saved_as_float32(DType dtype);
+
 std::string encode_npy(const HostTensor& tensor);
 
 }  // namespace rowjit::tools
