@@ -27,9 +27,11 @@ add_executable(rowjit_cli
   cli/manifest.cpp
   cli/npy.cpp
   cli/npy_header.cpp
+  cli/ops.cpp
   cli/parallel.cpp
   cli/precompile.cpp
   cli/run.cpp
+  cli/run_call.cpp
   cli/search.cpp
   cli/tune.cpp
   cli/workload.cpp)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -44,6 +45,13 @@ class Cli:
             np.save(self.folder / f"in_{name}.npy", array)
         return [f"{name}=in_{name}.npy" for name in arrays]
 
+    def write(self, name, text):
+        """Gives the name back."""
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+        return name
+
     def load(self, name):
         return np.load(self.folder / "out" / f"{name}.npy")
 
@@ -69,3 +77,15 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("gpu")
     return request.param
+
+
+@pytest.fixture
+def run(cli, device):
+    """Runs an operation on arrays with --check, and gives its outputs by name."""
+
+    def outputs_of(op, *words, **arrays):
+        shutil.rmtree(cli.folder / "out", ignore_errors=True)
+        cli("run", op, *cli.save(**arrays), *words, "-o", "out", "--device", device, "--check")
+        return {file.stem: np.load(file) for file in (cli.folder / "out").iterdir()}
+
+    return outputs_of

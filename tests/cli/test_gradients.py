@@ -2,24 +2,15 @@
 
 import numpy as np
 import pytest
+from references import close, gradient_of
 
 RANDOM = np.random.default_rng(0)
 X, DY = RANDOM.normal(size=(2, 4, 3, 7))
 TARGET = np.array([[0, 5, -100], [1, 2, 3], [-100, 4, 4], [5, 0, 1]])
 
 
-def gradient_of(function, x):
-    steps = 1e-6 * np.eye(x.size).reshape(-1, *x.shape)
-    return np.reshape([(function(x + step) - function(x - step)) / 2e-6 for step in steps], x.shape)
-
-
 def logsumexp(x):
     return np.log(np.exp(x).sum(-1, keepdims=True))
-
-
-def close(got, expected):
-    assert got.shape == np.shape(expected)
-    np.testing.assert_allclose(got, expected, rtol=2e-5, atol=5e-6)
 
 
 @pytest.mark.parametrize(("op", "finish"), [("softmax", np.exp), ("log_softmax", np.positive)])

@@ -19,9 +19,37 @@ def test_help(cli, command):
 
 def test_ops(cli):
     names = re.findall(r"^(\w+):", cli("ops"), re.MULTILINE)
-    assert len(names) == 16
+    assert len(names) == 32
     assert {"softmax", "layer_norm", "cross_entropy"} < set(names)
     assert "(default -100)" in cli("ops", "cross_entropy")
+
+
+@pytest.mark.parametrize(
+    ("op", "line"),
+    [
+        ("topk", r"in +k +number .*\(default 1; compiled in\)"),
+        ("topk", r"out indices +\[rows, k\] "),
+        ("softmax", r"in +temperature +\[rows\] or \[\] "),
+        ("cross_entropy_shard", r"in +classes +number .*\(no default\)"),
+        ("quantized_rms_norm", r"out y .*\(e4m3 by default, or e5m2 or i8\)"),
+        ("quantized_rms_norm", r"out group_scale +\[rows, cols/128\] "),
+        ("quantized_rms_norm", "exactly one of scale, group_scale or static_scale"),
+    ],
+)
+def test_ops_describes_each_kind_of_operand(cli, op, line):
+    assert re.search(line, cli("ops", op))
+
+
+def test_backward_of_a_built_in(cli):
+    assert cli("ops", "softmax", "--backward") == cli("ops", "softmax_backward")
+    assert "argmax has no backward" in cli.fails("source", "argmax", *KERNEL[1:], "--backward")
+
+
+def test_k_is_compiled_in(cli):
+    kernel = ("topk", "--cols", 64, "--dtype", "f32")
+    first, second = (cli.run("source", *kernel, "--set", f"k={k}") for k in (2, 3))
+    assert first.stdout != second.stdout
+    assert first.stderr == second.stderr == ""
 
 
 def test_source(cli):
@@ -120,3 +148,24 @@ def test_bench(cli):
         (1000, True),
         (4099, True),
     ]
+
+
+def test_the_fused_suite_is_valid(cli):
+    # Its kernels are planned before a GPU is looked for, and a wrong one would give status 2.
+    cli.env["CUDA_VISIBLE_DEVICES"] = ""
+    cli.fails("bench", "--suite", "fused", status=1)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize(
+    ("op", "variant"),
+    [
+        ("topk_backward", "k=50"),
+        ("quantized_rms_norm", "group_scale=true,y=i8"),
+        ("cross_entropy_shard_backward", "z_loss=0.5"),
+    ],
+)
+def test_bench_names_the_variant(cli, op, variant):
+    kernel = (op, "--cols", 1000, "--dtype", "bf16", "--rows", 300, "--set", variant)
+    assert f"[{variant}]" in cli("bench", *kernel, "--json", "b.json")
+    assert json.loads((cli.folder / "b.json").read_text())["results"][0]["variant"] == variant

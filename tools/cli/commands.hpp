@@ -9,7 +9,7 @@
 
 namespace rowjit::tools {
 
-void show_operations(const std::string& only);
+void show_operations(const KernelOptions& only);
 void show_source(const KernelOptions& kernel, const std::string& emit, const std::string& file);
 void explain(const KernelOptions& kernel, bool as_json);
 

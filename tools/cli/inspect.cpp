@@ -1,4 +1,4 @@
-// ops, source and explain.
+// source and explain.
 #include <unistd.h>
 
 #include <cstdio>
@@ -11,36 +11,6 @@
 
 namespace rowjit::tools {
 namespace {
-
-std::string_view shape_of(const Operand& operand) {
-  switch (operand.extent) {
-    case Extent::scalar: return operand.is_number() ? "number" : "[]";
-    case Extent::per_row: return "[rows]";
-    case Extent::per_column: return "[cols]";
-    case Extent::matrix: break;
-  }
-  return "[rows, cols]";
-}
-
-std::string defaults_of(const Operand& operand) {
-  if (operand.is_number()) return formatted(" (default {:g})", operand.default_value);
-  const std::string dtype =
-      operand.dtype ? formatted("{} by default", name_of(*operand.dtype)) : "";
-  if (operand.presence == Presence::required) return dtype.empty() ? "" : formatted(" ({})", dtype);
-  const std::string usual = operand.presence == Presence::usually_absent ? "off"
-                            : operand.needs.empty()                      ? "on"
-                                                    : formatted("on with {}", operand.needs);
-  return formatted(" (optional, {}{}{})", usual, dtype.empty() ? "" : "; ", dtype);
-}
-
-void show(const OperationInfo& info) {
-  print("{}: {}\n", info.name, info.summary);
-  for (const Operand& operand : info.operands) {
-    print("  {:3} {:19} {:12}  {}{}\n", operand.role == Role::input ? "in" : "out", operand.name,
-          shape_of(operand), operand.summary, defaults_of(operand));
-  }
-  print("\n");
-}
 
 Request request_of(const KernelOptions& kernel) {
   const KernelChoice choice = kernel.one();
@@ -64,15 +34,6 @@ std::string cuda_source(const Request& request) {
 }
 
 }  // namespace
-
-void show_operations(const std::string& only) {
-  for (const OperationInfo& info : only.empty() ? operations() : std::vector{operation(only)}) {
-    show(info);
-  }
-  print(
-      "--set NAME=true or NAME=false switches an optional tensor, and --set NAME=DTYPE gives "
-      "a tensor\na dtype other than that of x. `rowjit run` has the inputs that it is given.\n");
-}
 
 void show_source(const KernelOptions& kernel, const std::string& emit, const std::string& file) {
   index_of_name("form", emit, {"cuda", "ptx", "cubin"});

@@ -160,6 +160,8 @@ KernelChoice KernelOptions::one() const {
 
 bool is_formula_file(std::string_view op) { return detail::lowercase(op).ends_with(".row"); }
 
+bool is_number(std::string_view text) { return parse_whole<double>(text).has_value(); }
+
 std::string op_name(const Request& request) { return operation(request.op).name; }
 
 std::int64_t parse_integer(std::string_view what, std::string_view text) {

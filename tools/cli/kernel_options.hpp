@@ -61,6 +61,7 @@ struct KernelOptions {
 };
 
 bool is_formula_file(std::string_view op);
+bool is_number(std::string_view text);
 
 // What people call the request's operation. That of a formula goes by a longer name.
 std::string op_name(const Request& request);

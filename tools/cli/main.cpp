@@ -104,8 +104,9 @@ class CommandLine {
   void add_inspecting_commands() {
     const std::string rows_help = "Selects the plan for few or for many rows (default: many)";
     CLI::App& ops = add("ops", "List the operations, with their inputs, outputs and options",
-                        "rms_norm", [this] { show_operations(kernel_.op); });
-    add_text(ops, "OP", kernel_.op, "", "Show this one alone");
+                        "rms_norm", [this] { show_operations(kernel_); });
+    add_text(ops, "OP", kernel_.op, "", "Show this one alone, or a FORMULA.row");
+    add_backward(ops, kernel_);
 
     CLI::App& source =
         add("source", "Print a kernel's source", "softmax --cols 131072 --dtype bf16",
@@ -142,6 +143,9 @@ class CommandLine {
     add_text(files, "-o,--output", run_.output_dir, "DIR", "Write each output to DIR/NAME.npy");
     add_list(files, "--dtype", kernel_.dtypes, "T",
              "Convert the inputs, but for targets, to f32, f16 or bf16 (default: as in the files)")
+        ->allow_extra_args(false);
+    add_list(files, "--cols", kernel_.cols, "N",
+             "The length of a row, if no input has it (topk_backward)")
         ->allow_extra_args(false);
     add_text(files, "--device", run_.device, "DEVICE",
              "cuda (default), or cpu for the interpreter");

@@ -56,14 +56,45 @@ std::vector<std::string> assignments_at(const Json& entry, const std::string& ke
   return assignments;
 }
 
-void add_entry(const Json& entry, std::vector<KernelChoice>& kernels) {
+// A formula's file is found from the manifest's folder, so that the two can move together.
+std::vector<std::string> operations_of(const Json& entry, const std::filesystem::path& folder) {
+  if (entry.contains("formula")) {
+    if (entry.contains("op")) reject("a kernel has 'op' or 'formula', not both");
+    if (!entry["formula"].is_string()) {
+      reject("formula must be a string, not a JSON {}", entry["formula"].type_name());
+    }
+    return {"formula"};
+  }
+  std::vector<std::string> ops = texts_at(entry, "op");
+  for (std::string& op : ops) {
+    if (is_formula_file(op)) op = (folder / op).string();
+  }
+  return ops;
+}
+
+std::vector<bool> directions_of(const Json& entry) {
+  if (!entry.contains("backward")) return {false};
+  std::vector<bool> directions;
+  for (const std::string& text : texts_at(entry, "backward")) {
+    const std::string word = detail::lowercase(text);
+    if (word != "true" && word != "false") {
+      reject("backward must be true, false or a list of both, not {}", detail::quote(text));
+    }
+    directions.push_back(word == "true");
+  }
+  return directions;
+}
+
+void add_entry(const Json& entry, const std::filesystem::path& folder,
+               std::vector<KernelChoice>& kernels) {
   require_object(entry, "a kernel");
-  require_known_keys(
-      entry, {"op", "cols", "dtype", "options", "rows", "cluster", "plan", "alignment", "arch"});
+  require_known_keys(entry, {"op", "formula", "backward", "cols", "dtype", "options", "rows",
+                             "cluster", "plan", "alignment", "arch"});
   const auto text_at = [&](const char* key) {
     return entry.contains(key) ? text_of(entry[key], key) : "";
   };
-  const std::vector<std::string> ops = texts_at(entry, "op");
+  const std::vector<std::string> ops = operations_of(entry, folder);
+  const std::vector<bool> directions = directions_of(entry);
   KernelOptions options{.cols = texts_at(entry, "cols"),
                         .dtypes = texts_at(entry, "dtype"),
                         .settings = assignments_at(entry, "options"),
@@ -71,13 +102,17 @@ void add_entry(const Json& entry, std::vector<KernelChoice>& kernels) {
                         .rows = text_at("rows"),
                         .cluster = text_at("cluster"),
                         .alignment = text_at("alignment"),
-                        .arch = text_at("arch")};
+                        .arch = text_at("arch"),
+                        .formula = text_at("formula")};
   for (const std::string& op : ops) {
-    if (kernels.size() + options.cols.size() * options.dtypes.size() > max_kernels) {
-      reject("it brings the manifest past the limit of {} kernels", max_kernels);
+    for (const bool backward : directions) {
+      if (kernels.size() + options.cols.size() * options.dtypes.size() > max_kernels) {
+        reject("it brings the manifest past the limit of {} kernels", max_kernels);
+      }
+      options.op = op;
+      options.backward = backward;
+      for (KernelChoice& choice : options.all()) kernels.push_back(std::move(choice));
     }
-    options.op = op;
-    for (KernelChoice& choice : options.all()) kernels.push_back(std::move(choice));
   }
 }
 
@@ -96,7 +131,7 @@ std::vector<KernelChoice> read_manifest(const std::filesystem::path& file) {
     const Json entries = list_at(manifest, "kernels");
     for (std::size_t i = 0; i < entries.size(); ++i) {
       place = formatted("kernels[{}]: ", i);
-      add_entry(entries[i], kernels);
+      add_entry(entries[i], file.parent_path(), kernels);
     }
   } catch (const Error& error) {
     reject("{}: {}{}", file.string(), place, error.what());

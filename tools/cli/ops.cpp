@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <cmath>
+
+#include "cli/commands.hpp"
+#include "cli/print.hpp"
+#include "ops/operation.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::tools {
+namespace {
+
+std::string shape_of(const Operand& operand) {
+  switch (operand.extent) {
+    case Extent::scalar: return operand.is_number() ? "number" : "[]";
+    case Extent::per_row: return operand.may_be_shared ? "[rows] or []" : "[rows]";
+    case Extent::per_column: return "[cols]";
+    case Extent::per_group: return formatted("[rows, cols/{}]", group_columns);
+    case Extent::per_winner: return "[rows, k]";
+    case Extent::matrix: break;
+  }
+  return "[rows, cols]";
+}
+
+std::string default_of_number(const Operand& number) {
+  if (std::isnan(number.default_value)) return "no default";
+  return formatted("default {:g}{}", number.default_value,
+                   number.is_compiled ? "; compiled in" : "");
+}
+
+std::string dtypes_of(const Operand& tensor) {
+  if (!tensor.dtype) return "";
+  if (tensor.dtypes.size() == 1) return std::string(name_of(*tensor.dtype));
+  std::vector<std::string> others;
+  for (const DType dtype : tensor.dtypes) {
+    if (dtype != tensor.dtype) others.emplace_back(name_of(dtype));
+  }
+  return formatted("{} by default{}", name_of(*tensor.dtype),
+                   others.empty() ? "" : ", or " + detail::alternatives(others));
+}
+
+std::string defaults_of(const Operand& operand) {
+  if (operand.is_number()) return default_of_number(operand);
+  std::string dtypes = dtypes_of(operand);
+  if (operand.presence == Presence::required) return dtypes;
+  const std::string usual = operand.presence == Presence::usually_absent ? "off"
+                            : operand.needs.empty()                      ? "on"
+                                                    : formatted("on with {}", operand.needs);
+  return formatted("optional, {}{}{}", usual, dtypes.empty() ? "" : "; ", dtypes);
+}
+
+void show(const detail::Operation& operation) {
+  std::size_t name_width = 19;
+  std::size_t shape_width = 0;
+  for (const Operand& operand : operation.operands) {
+    name_width = std::max(name_width, operand.name.size());
+    shape_width = std::max(shape_width, shape_of(operand).size());
+  }
+  print("{}: {}\n", operation.name, operation.summary);
+  for (const Operand& operand : operation.operands) {
+    std::string line = formatted("  {:3} {:{}} {:{}} ", operand.role == Role::input ? "in" : "out",
+                                 operand.name, name_width, shape_of(operand), shape_width);
+    if (!operand.summary.empty()) line += " " + operand.summary;
+    if (const std::string defaults = defaults_of(operand); !defaults.empty()) {
+      line += formatted(" ({})", defaults);
+    }
+    print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+  if (!operation.one_of.empty()) {
+    print("  It has exactly one of {}.\n", detail::alternatives(operation.one_of));
+  }
+  print("\n");
+}
+
+}  // namespace
+
+void show_operations(const KernelOptions& only) {
+  if (only == KernelOptions{}) {
+    std::ranges::for_each(detail::built_in_operations(), show);
+  } else {
+    show(detail::find_operation(only.operation_id()));
+  }
+  print(
+      "--set NAME=true or NAME=false switches an optional tensor, and --set NAME=DTYPE gives "
+      "a tensor\na dtype other than that of x. `rowjit run` has the inputs that it is given.\n");
+}
+
+}  // namespace rowjit::tools
