@@ -65,6 +65,7 @@ std::vector<std::string> operations_of(const Json& entry, const std::filesystem:
     }
     return {"formula"};
   }
+  if (!entry.contains("op")) reject("the key 'op' is missing, and no 'formula' stands for it");
   std::vector<std::string> ops = texts_at(entry, "op");
   for (std::string& op : ops) {
     if (is_formula_file(op)) op = (folder / op).string();
