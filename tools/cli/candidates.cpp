@@ -18,6 +18,13 @@ std::int64_t power_of_two_from(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(value));
 }
 
+// The planner keeps the threads of a group of columns together.
+std::int64_t threads_per_group(const Request& request) {
+  const bool has_groups =
+      std::ranges::count(operands_of(request), Extent::per_group, &Operand::extent) != 0;
+  return has_groups ? group_columns / plan_of(request).vector_width : 1;
+}
+
 class Candidates {
  public:
   explicit Candidates(Request request) : request_(std::move(request)) {}
@@ -39,8 +46,8 @@ class Candidates {
     const std::int64_t cluster =
         std::min(power_of_two_from(divide_up(row_threads, most)), largest_cluster);
     const std::int64_t wanted = std::min(divide_up(row_threads, cluster), most);
-    const std::int64_t threads =
-        wanted < warp_size ? power_of_two_from(wanted) : divide_up(wanted, warp_size) * warp_size;
+    const std::int64_t step = std::max(std::min(power_of_two_from(wanted), warp_size), group_);
+    const std::int64_t threads = divide_up(wanted, step) * step;
     pins.cluster = cluster;
     pins.threads_per_row = threads;
     pins.rows_per_block = cluster > 1 ? 1 : std::max<std::int64_t>(1, block / threads);
@@ -51,6 +58,7 @@ class Candidates {
 
  private:
   Request request_;
+  const std::int64_t group_ = threads_per_group(request_);
   std::vector<PlanChoices> found_;
 };
 
