@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include "formulas.hpp"
 #include "launch.hpp"
 #include "operands.hpp"
 #include "shortcuts.hpp"
@@ -11,17 +12,27 @@ namespace {
 
 namespace nb = nanobind;
 
-void run_on_gpu(std::string_view op, const nb::dict& dict) { launch(Operands(op, dict)); }
-
-void interpret_on_cpu(std::string_view op, const nb::dict& dict) {
-  const Operands operands(op, dict);
-  operands.require_device(kDLCPU);
-  const nb::gil_scoped_release released;
-  interpret(op, operands.arguments());
+// Asking here, and not in a call of its own, converts the operands of most launches only once.
+std::size_t missing_scratch(const Operands& operands) {
+  return operands.has_scratch() ? 0 : scratch_bytes(operands.op(), operands.arguments());
 }
 
-std::size_t scratch_bytes_for(std::string_view op, const nb::dict& dict) {
-  return scratch_bytes(op, Operands(op, dict).arguments());
+std::size_t run_on_gpu(std::string_view op, const nb::dict& dict) {
+  const Operands operands(op, dict);
+  operands.require_device(kDLCUDA);
+  if (const std::size_t bytes = missing_scratch(operands)) return bytes;
+  launch(operands);
+  return 0;
+}
+
+// The interpreter uses no scratch. It asks for it all the same, so that it can stand in for a GPU.
+std::size_t interpret_on_cpu(std::string_view op, const nb::dict& dict) {
+  const Operands operands(op, dict);
+  operands.require_device(kDLCPU);
+  if (const std::size_t bytes = missing_scratch(operands)) return bytes;
+  const nb::gil_scoped_release released;
+  interpret(op, operands.arguments());
+  return 0;
 }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -42,12 +53,12 @@ NB_MODULE(_native, module) {
   nanobind::register_exception_translator(translate_error);
   module.def("run", run_on_gpu);
   module.def("interpret", interpret_on_cpu);
-  module.def("scratch_bytes", scratch_bytes_for);
   module.def("use_dependent_launch", use_dependent_launch);
   module.def("prepare_shortcuts", prepare_shortcuts);
   // What a shortcut cannot use, None included, is for Python to mend or to refuse.
   const auto any = nanobind::arg().none();
   module.def("try_norm", try_norm, nanobind::arg(), any, any, any, any, any, any, any, any, any);
   module.def("try_softmax", try_softmax, nanobind::arg(), any, any, any);
+  define_formulas(module);
   module.def("version", rowjit::version);
 }

@@ -2,6 +2,10 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+#include <map>
+#include <optional>
+
 namespace rowjit::python {
 namespace {
 
@@ -18,7 +22,29 @@ std::string describe(DLDataType dtype) {
   if (dtype.code == kDLInt) return "int" + bits;
   if (dtype.code == kDLUInt) return "uint" + bits;
   if (dtype.code == kDLComplex) return "complex" + bits;
+  if (dtype.code == kDLFloat8_e4m3fn) return "float8_e4m3fn";
+  if (dtype.code == kDLFloat8_e5m2) return "float8_e5m2";
   return dtype.code == kDLBool ? "bool" : "float" + bits;
+}
+
+std::optional<DType> byte_dtype_of(DLDataType dtype) {
+  if (dtype.code == kDLFloat8_e4m3fn) return DType::e4m3;
+  if (dtype.code == kDLFloat8_e5m2) return DType::e5m2;
+  if (dtype.code == kDLInt && dtype.bits == 8) return DType::i8;
+  if (dtype.code == kDLBool) return DType::boolean;
+  return std::nullopt;
+}
+
+// Empty if the operand takes the usual ones.
+std::span<const DType> declared_dtypes(std::string_view op, std::string_view name) {
+  // The GIL guards it. Never destroyed: other threads may still launch while the process exits.
+  static auto& known = *new std::map<std::string, OperationInfo, std::less<>>;
+  auto found = known.find(op);
+  if (found == known.end()) found = known.emplace(op, operation(op)).first;
+  for (const Operand& operand : found->second.operands) {
+    if (operand.name == name) return operand.dtypes;
+  }
+  return {};
 }
 
 Dims dims_of(const std::int64_t* values, int rank) {
@@ -96,6 +122,7 @@ void Operands::add_tensor(std::string_view name, const DLTensor& tensor,
       throw nb::type_error(complaint(name, "must be a vector of bytes").c_str());
     }
     arguments_.push_back({name, Scratch{data, static_cast<std::size_t>(tensor.shape[0])}});
+    has_scratch_ = true;
     return;
   }
   arguments_.push_back(
@@ -121,9 +148,22 @@ DType Operands::dtype_of(std::string_view name, DLDataType dtype) const {
   if (dtype.code == kDLBfloat && dtype.bits == 16) return DType::bf16;
   if (dtype.code == kDLInt && dtype.bits == 32) return DType::i32;
   if (dtype.code == kDLInt && dtype.bits == 64) return DType::i64;
-  throw nb::type_error(complaint(name, "is " + describe(dtype) + "; rowjit takes float32, " +
-                                           "float16 and bfloat16, and int32 or int64 targets")
-                           .c_str());
+  return declared_dtype_of(name, dtype);
+}
+
+DType Operands::declared_dtype_of(std::string_view name, DLDataType dtype) const {
+  const std::span<const DType> declared = declared_dtypes(op_, name);
+  const std::optional<DType> found = byte_dtype_of(dtype);
+  if (found && std::ranges::count(declared, *found) != 0) return *found;
+
+  std::string remedy;
+  for (const DType valid : declared) {
+    remedy.append(remedy.empty() ? "it must be " : " or ").append(name_of(valid));
+  }
+  if (remedy.empty()) {
+    remedy = "rowjit takes float32, float16 and bfloat16, and int32 or int64 targets";
+  }
+  throw nb::type_error(complaint(name, "is " + describe(dtype) + "; " + remedy).c_str());
 }
 
 std::string Operands::complaint(std::string_view name, const std::string& problem) const {

@@ -35,6 +35,7 @@ class Operands {
   std::string_view op() const { return op_; }
   DLDevice device() const { return device_; }
   Arguments arguments() const { return arguments_; }
+  bool has_scratch() const { return has_scratch_; }
 
   // Throws unless the tensors are on this kind of device.
   void require_device(DLDeviceType type) const;
@@ -45,11 +46,14 @@ class Operands {
  private:
   void take_device(std::string_view name, DLDevice device, const DLPackExchangeAPI& exchange);
   DType dtype_of(std::string_view name, DLDataType dtype) const;
+  DType declared_dtype_of(std::string_view name, DLDataType dtype) const;
   std::string complaint(std::string_view name, const std::string& problem) const;
 
   std::string_view op_;
+  bool has_scratch_ = false;
 
-  // Enough for any operation. A block this large would take malloc's slow path on every call.
+  // Enough for any built-in operation. A block this large would take malloc's slow path on every
+  // call.
   static constexpr std::size_t room = 17;
   alignas(Argument) std::array<std::byte, room * sizeof(Argument)> buffer_;
   std::pmr::monotonic_buffer_resource memory_{buffer_.data(), buffer_.size()};

@@ -1,17 +1,18 @@
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from torch import Tensor
 
 # An operand is a tensor, a number, or None to leave it out.
 
-def run(op: str, operands: dict[str, object], /) -> None:
-    """Queues the operation on the current stream of its tensors' GPU."""
+def run(op: str, operands: dict[str, object], /) -> int:
+    """Queues the operation on the current stream of its tensors' GPU, and returns 0.
 
-def interpret(op: str, operands: dict[str, object], /) -> None:
-    """Computes the operation on CPU tensors, slowly and in float64."""
+    If the call needs the operand `scratch` and lacks it, does nothing and returns how many bytes.
+    """
 
-def scratch_bytes(op: str, operands: dict[str, object], /) -> int:
-    """How many bytes the call needs as its operand `scratch`."""
+def interpret(op: str, operands: dict[str, object], /) -> int:
+    """As `run`, but computes on CPU tensors, slowly and in float64."""
 
 def use_dependent_launch(enabled: bool, /) -> None: ...
 
@@ -38,3 +39,26 @@ def try_norm(
 
 def try_softmax(op: str, x: Tensor, dim: int | None, scale: float, /) -> Tensor | None: ...
 def version() -> str: ...
+
+class Operand:
+    name: str
+    extent: Literal["scalar", "per_row", "per_column", "matrix"]
+    dtype: str | None
+    default_value: float  # of a number; NaN if it has none
+    is_input: bool
+    is_required: bool
+
+class Formula:
+    """As in rowjit/formula.hpp."""
+
+    @staticmethod
+    def parse(text: bytes, name: str, /) -> Formula: ...
+    @staticmethod
+    def load(file: bytes, /) -> Formula: ...
+    def op(self) -> str: ...
+    def backward_op(self) -> str: ...
+    def gradient_of(self, operand: str, /) -> str: ...
+    def operands(self) -> list[Operand]:
+        """Of the forward: inputs, outputs, and then the optional sums that the backward takes."""
+
+    def text(self) -> bytes: ...

@@ -14,17 +14,13 @@ Launch = Callable[[str, Tensor, dict[str, object]], None]
 
 
 def launch_kernel(op: str, x: Tensor, operands: dict[str, object]) -> None:
-    # Only sums over rows need scratch, and every call that may have one names one of these.
-    if "dweight" in operands or "average" in operands:
-        size = _native.scratch_bytes(op, operands)
-        operands["scratch"] = x.new_empty(size, dtype=torch.uint8) if size else None
     device = x.get_device()
-    if device < 0 or device == torch._C._cuda_getDevice():
-        _native.run(op, operands)
-    else:
+    if device >= 0 and device != torch._C._cuda_getDevice():
         # The default stream is a null handle on every GPU, so it does not say which one is meant.
         with torch.cuda.device(device):
-            _native.run(op, operands)
+            launch_kernel(op, x, operands)
+    elif scratch_bytes := _native.run(op, operands):
+        _native.run(op, {**operands, "scratch": x.new_empty(scratch_bytes, dtype=torch.uint8)})
 
 
 _native.prepare_shortcuts(launch_kernel)
@@ -65,3 +61,9 @@ def empty_per_row(x: Tensor, dtype: torch.dtype) -> Tensor:
     # PyTorch takes sizes one by one much faster than a slice of a shape.
     *sizes, _ = x.shape
     return x.new_empty(*sizes, dtype=dtype) if sizes else x.new_empty((), dtype=dtype)
+
+
+def empty_rows(x: Tensor, length: int, dtype: torch.dtype) -> Tensor:
+    """A tensor with `length` elements for each row of x."""
+    *sizes, _ = x.shape
+    return x.new_empty(*sizes, length, dtype=dtype)
