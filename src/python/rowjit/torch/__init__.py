@@ -2,28 +2,48 @@
 
 from rowjit import _nvrtc
 from rowjit.torch._cross_entropy import cross_entropy
+from rowjit.torch._divergence import js_divergence, kl_divergence
+from rowjit.torch._formula import Formula, formula
+from rowjit.torch._gated_norm import gated_rms_norm
 from rowjit.torch._launch import use_dependent_launch
 from rowjit.torch._linear_cross_entropy import linear_cross_entropy
 from rowjit.torch._loss_and_gradient import cross_entropy_with_gradient
 from rowjit.torch._modules import CrossEntropyLoss, LayerNorm, RMSNorm
 from rowjit.torch._norm import layer_norm, rms_norm
 from rowjit.torch._patch import patch
+from rowjit.torch._quantized_norm import Quantized, quantized_layer_norm, quantized_rms_norm
 from rowjit.torch._softmax import log_softmax, logsumexp, softmax
+from rowjit.torch._token_logprob import TokenLogprob, token_logprob
+from rowjit.torch._topk import argmax, topk
+from rowjit.torch._vocab_parallel import vocab_parallel_cross_entropy
 
 __all__ = [
     "CrossEntropyLoss",
+    "Formula",
     "LayerNorm",
+    "Quantized",
     "RMSNorm",
+    "TokenLogprob",
+    "argmax",
     "cross_entropy",
     "cross_entropy_with_gradient",
+    "formula",
+    "gated_rms_norm",
+    "js_divergence",
+    "kl_divergence",
     "layer_norm",
     "linear_cross_entropy",
     "log_softmax",
     "logsumexp",
     "patch",
+    "quantized_layer_norm",
+    "quantized_rms_norm",
     "rms_norm",
     "softmax",
+    "token_logprob",
+    "topk",
     "use_dependent_launch",
+    "vocab_parallel_cross_entropy",
 ]
 
 _nvrtc.preload()

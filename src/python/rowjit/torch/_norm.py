@@ -13,7 +13,7 @@ from rowjit.torch._norm_operator import norm
 from rowjit.torch._operator import is_recorded, result_dtype
 
 # PyTorch takes the epsilon of the dtype it computes in, which is float32 for 16-bit inputs too.
-_DEFAULT_RMS_EPS = torch.finfo(torch.float32).eps
+DEFAULT_RMS_EPS = torch.finfo(torch.float32).eps
 
 # PyTorch 2.11 leaves rms_norm out of autocast; later releases run it in float32.
 _AUTOCAST_WIDENS_RMS = torch._C._dispatch_has_kernel_for_dispatch_key(
@@ -126,7 +126,7 @@ def rms_norm(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`F.rms_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
     if eps is None:
-        eps = _DEFAULT_RMS_EPS
+        eps = DEFAULT_RMS_EPS
     if not (is_dynamo_compiling() or (_AUTOCAST_WIDENS_RMS and torch.is_autocast_enabled())):
         result = _native.try_norm(
             "rms_norm",

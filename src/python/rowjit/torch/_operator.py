@@ -102,3 +102,18 @@ def differentiable(
         return eager(*arguments)
 
     return call
+
+
+def undifferentiated(operator: Operator) -> Call:
+    """Returns a function of the arguments of `operator`, which autograd does not record."""
+    eager: Call = operator.eager
+    compiled: Call = getattr(torch.ops.rowjit, operator.name).default
+
+    def call(*arguments: Any) -> Outputs:
+        if not is_compiling():
+            return eager(*arguments)
+        return compiled(
+            *[each.detach() if isinstance(each, Tensor) else each for each in arguments]
+        )
+
+    return call

@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from rowjit import _native
 from rowjit.torch._launch import MAX_AXES, Launch, dense_rows, empty_matrix
+from rowjit.torch._masked_softmax import masked_softmax, moved_mask, moved_per_row
 from rowjit.torch._operator import (
     Call,
     Gradients,
@@ -20,6 +21,8 @@ from rowjit.torch._operator import (
     is_recorded,
     result_dtype,
 )
+
+_LARGEST = torch.finfo(torch.float32).max
 
 
 def _forward(op: str, launch: Launch, x: Tensor, scale: float, dtype: torch.dtype) -> Outputs:
@@ -56,6 +59,20 @@ def _define(op: str) -> Call:
 _OPERATORS = {op: _define(op) for op in ("softmax", "log_softmax")}
 
 
+def _implicit_dim(x: Tensor) -> int:
+    """PyTorch's rule for its deprecated implicit axis."""
+    return 0 if x.dim() in (0, 1, 3) else 1
+
+
+def _cast(x: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, torch.dtype]:
+    """What the kernel reads, and the dtype that it writes."""
+    if dtype is None:
+        return x, result_dtype(x)
+    # PyTorch casts first. The kernel can do that only where the cast is exact.
+    is_exact = dtype == torch.float32 and x.dtype in (torch.float16, torch.bfloat16)
+    return x if is_exact else x.to(dtype), dtype
+
+
 def _along(dim: int | None, op: str, x: Tensor, dtype: torch.dtype | None, scale: float) -> Tensor:
     if dtype is None and not (is_dynamo_compiling() or torch.is_autocast_enabled()):
         result = _native.try_softmax(op, x, dim, scale)
@@ -63,13 +80,8 @@ def _along(dim: int | None, op: str, x: Tensor, dtype: torch.dtype | None, scale
             return result
     operator = _OPERATORS[op]
     if dim is None:
-        # PyTorch's rule for its deprecated implicit axis.
-        dim = 0 if x.dim() in (0, 1, 3) else 1
-    if dtype is None:
-        dtype = result_dtype(x)
-    elif dtype != torch.float32 or x.dtype not in (torch.float16, torch.bfloat16):
-        # PyTorch casts first. The kernel can do that only where the cast is exact.
-        x = x.to(dtype)
+        dim = _implicit_dim(x)
+    x, dtype = _cast(x, dtype)
     if 0 < x.dim() <= MAX_AXES and dim in (-1, x.dim() - 1) and x.shape[-1] != 0:
         return operator(is_recorded(x), x, scale, dtype)[0]
 
@@ -81,18 +93,78 @@ def _along(dim: int | None, op: str, x: Tensor, dtype: torch.dtype | None, scale
     return y.view(moved.shape).movedim(-1, dim).contiguous()
 
 
-def softmax(
-    input: Tensor, dim: int | None = None, dtype: torch.dtype | None = None, *, scale: float = 1.0
+def _divided(scale: float, temperature: float) -> float:
+    """As the kernel divides by a tensor: at 0, the largest logits share all of the probability."""
+    quotient = scale / temperature if temperature != 0 else scale * math.inf
+    return min(max(quotient, -_LARGEST), _LARGEST)
+
+
+def _along_masked(
+    dim: int | None,
+    op: str,
+    x: Tensor,
+    dtype: torch.dtype | None,
+    scale: float,
+    temperature: float | Tensor | None,
+    mask: Tensor | None,
+    length: Tensor | None,
 ) -> Tensor:
-    """`torch.softmax` of `scale * input`."""
-    return _along(dim, "softmax", input, dtype, scale)
+    if temperature is not None and not isinstance(temperature, Tensor):
+        scale, temperature = _divided(scale, temperature), None
+    if temperature is None and mask is None and length is None:
+        return _along(dim, op, x, dtype, scale)
+    if dim is None:
+        dim = _implicit_dim(x)
+    x, dtype = _cast(x, dtype)
+    moved = x.movedim(dim, -1)
+    tensors = [
+        moved,
+        None if temperature is None else moved_per_row(op, "temperature", temperature, x, dim),
+        None if mask is None else moved_mask(op, mask, x, dim),
+        None if length is None else moved_per_row(op, "length", length, x, dim),
+    ]
+    if x.dim() == 0:
+        tensors = [None if each is None else each.view(1, 1) for each in tensors]
+    elif moved.shape[-1] == 0:
+        return x.to(dtype, copy=True)
+    elif x.dim() > MAX_AXES:
+        tensors = [None if each is None else each.flatten(0, x.dim() - 2) for each in tensors]
+    y = masked_softmax(is_recorded(*tensors), *tensors, op, scale, dtype)[0]
+    if 0 < x.dim() <= MAX_AXES and dim in (-1, x.dim() - 1):
+        return y
+    return y.view(moved.shape).movedim(-1, dim).contiguous()
+
+
+def softmax(
+    input: Tensor,
+    dim: int | None = None,
+    dtype: torch.dtype | None = None,
+    *,
+    scale: float = 1.0,
+    temperature: float | Tensor | None = None,
+    mask: Tensor | None = None,
+    length: Tensor | None = None,
+) -> Tensor:
+    """`torch.softmax` of `scale * input / temperature + mask`, with -inf from `length` on."""
+    if temperature is None and mask is None and length is None:
+        return _along(dim, "softmax", input, dtype, scale)
+    return _along_masked(dim, "softmax", input, dtype, scale, temperature, mask, length)
 
 
 def log_softmax(
-    input: Tensor, dim: int | None = None, dtype: torch.dtype | None = None, *, scale: float = 1.0
+    input: Tensor,
+    dim: int | None = None,
+    dtype: torch.dtype | None = None,
+    *,
+    scale: float = 1.0,
+    temperature: float | Tensor | None = None,
+    mask: Tensor | None = None,
+    length: Tensor | None = None,
 ) -> Tensor:
-    """`torch.log_softmax` of `scale * input`."""
-    return _along(dim, "log_softmax", input, dtype, scale)
+    """`torch.log_softmax` of `scale * input / temperature + mask`, with -inf from `length` on."""
+    if temperature is None and mask is None and length is None:
+        return _along(dim, "log_softmax", input, dtype, scale)
+    return _along_masked(dim, "log_softmax", input, dtype, scale, temperature, mask, length)
 
 
 def _logsumexp_forward(launch: Launch, x: Tensor, dtype: torch.dtype) -> Outputs:

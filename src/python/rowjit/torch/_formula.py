@@ -1,0 +1,120 @@
+"""formula: an operation that the user writes."""
+
+import keyword
+import os
+import threading
+from collections import namedtuple
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rowjit import _native
+from rowjit.torch._formula_operator import FormulaOperator, Operand
+from rowjit.torch._operator import is_recorded
+
+_DEFAULT_NAME = "formula"
+
+
+def _result_type(names: Sequence[str]) -> Any:
+    """A named tuple. A keyword cannot be a field, so it gets an underscore."""
+    fields = []
+    for name in names:
+        field = name
+        while keyword.iskeyword(field) or (field != name and field in names):
+            field += "_"
+        fields.append(field)
+    result = namedtuple("FormulaResult", fields)  # type: ignore[misc]
+    for name, field in zip(names, fields, strict=True):
+        setattr(result, name, getattr(result, field))
+    return result
+
+
+class Formula:
+    """A differentiable function of keyword tensors and numbers. `formula` makes one."""
+
+    def __init__(self, native: _native.Formula) -> None:
+        operator = FormulaOperator(native)
+        self._name = native.op().partition("#")[0]
+        self._text = native.text()
+        self._inputs = operator.inputs
+        self._names = tuple(input.name for input in operator.inputs)
+        self._call = operator.call
+        self._output_count = len(operator.outputs)
+        self._result = _result_type([output.name for output in operator.outputs])
+
+    def __call__(self, /, **inputs: Tensor | float) -> Any:
+        """Returns the output, or a named tuple if there are several."""
+        for name in inputs:
+            if name not in self._names:
+                known = ", ".join(self._names)
+                raise TypeError(f"{self._name}: there is no input {name}; the inputs are {known}")
+        values = [self._value_of(input, inputs) for input in self._inputs]
+        recorded = is_recorded(*[value for value in values if isinstance(value, Tensor)])
+        outputs = self._call(recorded, *values, recorded)
+        if self._output_count == 1:
+            return outputs[0]
+        return self._result(*outputs[: self._output_count])
+
+    def _value_of(self, input: Operand, given: dict[str, Tensor | float]) -> Tensor | float:
+        value = given.get(input.name, input.default)
+        if value is None:
+            raise TypeError(f"{self._name}: the input {input.name} is missing")
+        if input.extent != "scalar":
+            if isinstance(value, Tensor):
+                return value
+            wanted = "a tensor"
+        elif input.dtype is torch.int64:
+            if isinstance(value, (int, torch.SymInt)):
+                return value
+            wanted = "an int"
+        else:
+            if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+                return value
+            wanted = "a number"
+        if isinstance(value, Tensor):
+            wanted += f", unless the formula declares it as {input.name}[rows]"
+        found = type(value).__name__
+        raise TypeError(f"{self._name}: {input.name} is of type {found}; it must be {wanted}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Lets a module that holds a formula be copied and pickled.
+        return _parse, (self._text, self._name)
+
+    def __repr__(self) -> str:
+        return f"<rowjit formula {self._name}({', '.join(self._names)})>"
+
+
+# PyTorch keeps an operator until the process ends, so each formula is registered only once.
+_formulas: dict[str, Formula] = {}
+_lock = threading.Lock()
+
+
+def _registered(native: _native.Formula) -> Formula:
+    op = native.op()
+    with _lock:
+        if op not in _formulas:
+            _formulas[op] = Formula(native)
+        return _formulas[op]
+
+
+def _parse(text: bytes, name: str) -> Formula:
+    return _registered(_native.Formula.parse(text, name))
+
+
+def formula(text: str | os.PathLike[str], name: str = _DEFAULT_NAME) -> Formula:
+    """The function that a formula defines, from its text or from the path of a `.row` file.
+
+    `name` starts the messages of errors. A file's formula is by default named after the file.
+    """
+    if isinstance(text, str):
+        return _parse(text.encode(), name)
+    if not isinstance(text, os.PathLike):
+        raise TypeError(
+            f"formula: text is of type {type(text).__name__}; it must be a str or a path"
+        )
+    # This raises the OSError that Python's callers expect.
+    with open(text, "rb"):
+        native = _native.Formula.load(os.fsencode(text))
+    return _registered(native) if name == _DEFAULT_NAME else _parse(native.text(), name)
