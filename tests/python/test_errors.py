@@ -14,6 +14,12 @@ each_function = pytest.mark.parametrize(
         lambda x: rj.layer_norm(x, (8,)),
         lambda x: rj.cross_entropy(x, torch.arange(8, device=x.device)),
         lambda x: rj.linear_cross_entropy(x, x, torch.arange(8, device=x.device)),
+        lambda x: rj.softmax(x, -1, mask=x),
+        lambda x: rj.topk(x, 2).values,
+        lambda x: rj.gated_rms_norm(x, x),
+        lambda x: rj.token_logprob(x, torch.arange(8, device=x.device)).entropy,
+        lambda x: rj.kl_divergence(x, x),
+        lambda x: rj.formula("in x[rows, cols]\nout y = x * x")(x=x),
     ],
 )
 
@@ -29,6 +35,12 @@ def test_cpu_tensor(function):
 def test_float64(function):
     with pytest.raises(TypeError, match="x is float64; rowjit takes float32"):
         function(randn(8, 8, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bool, torch.float8_e4m3fn])
+def test_dtype_that_only_formulas_take(dtype):
+    with pytest.raises(TypeError, match=f"x is {str(dtype)[6:]}; rowjit takes float32"):
+        rj.softmax(randn(8, 8).detach().to(dtype), -1)
 
 
 @each_function

@@ -1,0 +1,291 @@
+import copy
+import math
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import rowjit.torch as rj
+from rowjit import _native
+from support import DEVICE, FLOATS, assert_matches, assert_near, randn, targets, tensor
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples" / "formulas"
+AFFINE = "in x[rows, cols], t[rows], w[cols], b[cols], gain = 2\nout y = gain * x * t * w + b"
+
+
+def by_position(function, *names, **fixed):
+    return lambda *tensors: function(**dict(zip(names, tensors, strict=True)), **fixed)
+
+
+def focal_loss(x, target):
+    logprob = -F.cross_entropy(x, target, reduction="none")
+    loss = -((1 - logprob.exp()) ** 2) * logprob
+    return loss, loss.sum() / (target >= 0).sum()
+
+
+def sink_softmax(x, sink, position):
+    is_future = torch.arange(x.shape[-1], device=DEVICE) > position[..., None]
+    logits = torch.cat([x.masked_fill(is_future, -math.inf), sink[..., None]], -1)
+    return logits.softmax(-1)[..., :-1]
+
+
+def min_max(x):
+    low, high = x.min(-1, keepdim=True).values, x.max(-1, keepdim=True).values
+    return (x - low) / (high - low)
+
+
+# The PyTorch version of each, the shapes of its float inputs, and its other inputs.
+MATRIX = (6, 77)
+EXAMPLE_CASES = {
+    "cosine_similarity": (lambda a, b: F.cosine_similarity(a, b, -1), {"a": MATRIX, "b": MATRIX}),
+    "focal_loss": (focal_loss, {"x": MATRIX}, ("target", lambda: targets(77, 6))),
+    "gated_rms_norm": (
+        lambda x, gate, weight: F.rms_norm(x, (77,), weight, 1e-6) * F.silu(gate),
+        {"x": MATRIX, "gate": MATRIX, "weight": (77,)},
+    ),
+    "l2_normalize": (lambda x: F.normalize(x, dim=-1), {"x": MATRIX}),
+    "min_max": (min_max, {"x": MATRIX}),
+    "sink_softmax": (
+        sink_softmax,
+        {"x": MATRIX, "sink": (6,)},
+        ("position", lambda: tensor([0, 1, 30, 64, 76, 99])),
+    ),
+    "z_score": (lambda x: F.layer_norm(x, (77,), eps=0), {"x": MATRIX}),
+}
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.row")), ids=lambda path: path.stem)
+def test_example(path):
+    reference, shapes, *others = EXAMPLE_CASES[path.stem]
+    fixed = {name: make() for name, make in others}
+    assert_matches(
+        by_position(rj.formula(path), *shapes, **fixed),
+        by_position(reference, *shapes, **fixed),
+        *[randn(*shape) for shape in shapes.values()],
+    )
+
+
+def test_every_example_is_there():
+    assert {path.stem for path in EXAMPLES.glob("*.row")} == set(EXAMPLE_CASES)
+
+
+def affine(x, t, w, b):
+    return 2 * x * t.unsqueeze(-1) * w + b
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(4, 3, 40), (4, 3), (40,), (40,)],
+        [(4, 3, 40), (), (3, 40), (3, 40)],
+        [(4, 3, 40), (4, 3), (3, 40), (40,)],
+        [(40,), (), (40,), (40,)],
+        [(4, 0, 40), (), (40,), (40,)],
+    ],
+    ids=["plain", "shared_and_per_head", "one_per_head", "one_row", "empty"],
+)
+def test_shapes(shapes, dtype):
+    function = by_position(rj.formula(AFFINE), "x", "t", "w", "b")
+    inputs = [randn(*shape, dtype=dtype) for shape in shapes]
+    assert function(*inputs).dtype == dtype
+    assert_matches(function, affine, *inputs)
+
+
+def test_per_row_input_that_keeps_its_axis():
+    function = by_position(rj.formula("in x[rows, cols], t[rows]\nout y = x * t"), "x", "t")
+    assert_matches(function, torch.mul, randn(5, 9), randn(5, 1))
+
+
+def test_strided_inputs_and_a_broadcast_gradient():
+    def through_views(function):
+        return lambda x, t, w: function(
+            x.permute(2, 1, 0), t[::2].expand(4, 3), w[::2], w[:40]
+        ).sum()
+
+    function = through_views(by_position(rj.formula(AFFINE), "x", "t", "w", "b"))
+    assert_matches(function, through_views(affine), randn(40, 3, 4), randn(6), randn(80))
+
+
+SUMS = """
+in x[rows, cols], w[cols]
+out y = x * w
+out norms = sum(x * x)
+out columns = sum_rows(y * y)
+out total = sqrt(sum_rows(norms))
+"""
+
+
+def sums(x, w):
+    return x * w, x.square().sum(-1), (x * w).square().sum(0), x.norm()
+
+
+@pytest.mark.parametrize("used", [(0, 1, 2, 3), (0,), (1,), (2,), (3,)])
+def test_outputs_of_every_extent_with_any_left_unused(used):
+    def picked(function):
+        # w reaches only some of the outputs, and PyTorch refuses an input that is not used.
+        return lambda x, w: [function(x, w)[i] + 0 * w.sum() for i in used]
+
+    function = by_position(rj.formula(SUMS), "x", "w")
+    assert_matches(picked(function), picked(sums), randn(5, 33), randn(33))
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The names of the operands of each launch that had all it needed."""
+    seen, run = [], _native.run
+
+    def watched(op, operands):
+        missing_scratch = run(op, operands)
+        if not missing_scratch:
+            seen.append(set(operands))
+        return missing_scratch
+
+    monkeypatch.setattr(_native, "run", watched)
+    return seen
+
+
+def test_only_what_is_needed_is_computed(launches):
+    function, x, w = rj.formula(SUMS), randn(5, 33), randn(33).detach()
+    with torch.no_grad():
+        result = function(x=x, w=w)
+    assert result._fields == ("y", "norms", "columns", "total")
+    function(x=x, w=w).total.backward()
+    forward = {"x", "w", "y", "norms", "columns", "total", "scratch"}
+    assert launches[:2] == [forward, forward | {"saved_sum1"}]
+    assert launches[2] - {"scratch"} == {"x", "w", "saved_sum1", "dtotal", "dx"}
+
+
+def test_row_count():
+    x = randn(2, 3, 8)
+    assert_near(rj.formula("in x[rows, cols]\nout y = x / rows")(x=x), x.double() / 6)
+
+
+def test_8_bit_and_boolean_outputs():
+    function = rj.formula("""
+        in x[rows, cols], keep[rows, cols]: bool
+        out a: e4m3 = x
+        out b: e5m2 = x
+        out c: i8 = where(keep, x, 0)
+        out positive = x > 0
+        out best = argmax(x)
+    """)
+    x, keep = (randn(4, 50) * 20).detach().requires_grad_(), randn(4, 50) > 0
+    result = function(x=x, keep=keep)
+    expected = [
+        x.to(torch.float8_e4m3fn),
+        x.to(torch.float8_e5m2),
+        (x * keep).round().to(torch.int8),
+        x > 0,
+        x.argmax(-1),
+    ]
+    for got, wanted in zip(result, expected, strict=True):
+        assert got.dtype == wanted.dtype
+        assert torch.equal(got.float(), wanted.float())
+    (2 * result.a.float()).sum().backward()
+    assert_near(x.grad, torch.full_like(x, 2))
+
+
+def test_8_bit_inputs():
+    function = rj.formula("in q[rows, cols]: e4m3, n[cols]: i8, s[rows]\nout y = q * n * s")
+    q = randn(4, 50).detach().to(torch.float8_e4m3fn).requires_grad_()
+    n, s = torch.arange(-25, 25, device=DEVICE).to(torch.int8), tensor([0.5, 1, 2, 4.0])
+    y = function(q=q, n=n, s=s)
+    assert y.dtype == torch.float32
+    assert_near(y, q.double() * n * s[:, None])
+    y.sum().backward()
+    assert torch.equal(q.grad.float(), (n * s[:, None]).to(q.dtype).float())
+    with pytest.raises(TypeError, match="q is float8_e5m2; it must be e4m3"):
+        function(q=q.to(torch.float8_e5m2), n=n, s=s)
+
+
+def test_integers_are_exact():
+    function = rj.formula(
+        "in x[rows, cols], start: i64, step: i64 = 3\nout i = start + step * argmax(x)"
+    )
+    x = randn(4, 9)
+    assert torch.equal(function(x=x, start=2**40 + 1), 2**40 + 1 + 3 * x.argmax(-1))
+
+
+def test_names_that_python_or_the_package_uses():
+    function = rj.formula("""
+        in self[rows, cols], lambda[cols], dweight[rows], average, inputs = 1, dself = 1
+        out class = self * lambda
+        out class_ = self * dweight * average
+        out count = sum(self) * inputs * dself
+    """)
+
+    def reference(x, w, t):
+        return x * w, x * t[:, None] * 3, x.sum(-1)
+
+    inputs = (randn(4, 9), randn(9), randn(4))
+    call = by_position(function, "self", "lambda", "dweight", average=3)
+    assert_matches(call, reference, *inputs)
+    result = call(*inputs)
+    assert result._fields == ("class__", "class_", "count")
+    assert getattr(result, "class") is result[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"w": None}, TypeError, "affine: the input w is missing"),
+        ({"gian": 1}, TypeError, "there is no input gian; the inputs are x, t, w, b, gain"),
+        ({"y": 1}, TypeError, "there is no input y"),
+        ({"gain": torch.ones(())}, TypeError, "gain is of type Tensor; it must be a number"),
+        ({"t": 1.0}, TypeError, "t is of type float; it must be a tensor"),
+        ({"w": torch.ones(7, device=DEVICE)}, ValueError, r"affine: w has shape \(7"),
+        ({"x": torch.ones((), device=DEVICE)}, ValueError, "x has no axes"),
+    ],
+)
+def test_bad_call(change, error, message):
+    inputs = {"x": randn(4, 8), "t": randn(4), "w": randn(8), "b": randn(8), **change}
+    with pytest.raises(error, match=message):
+        rj.formula(AFFINE, "affine")(**{k: v for k, v in inputs.items() if v is not None})
+
+
+def test_number_without_a_default():
+    function = rj.formula("in x[rows, cols], k: i64\nout y = x * k")
+    with pytest.raises(TypeError, match="the input k is missing"):
+        function(x=randn(2, 3))
+    with pytest.raises(TypeError, match="k is of type float; it must be an int"):
+        function(x=randn(2, 3), k=1.5)
+
+
+def test_too_many_operands_for_a_backward():
+    names = [f"x{i}" for i in range(15)]
+    inputs = "".join(f"in {name}[rows, cols]\n" for name in names)
+    sums = " * ".join(f"sum_rows(sum({name}))" for name in names[:3])
+    total = rj.formula(f"{inputs}out total = {sums}", "wide")(**dict.fromkeys(names, randn(2, 3)))
+    with pytest.raises(NotImplementedError, match="wide has no backward: it would have 34"):
+        total.backward()
+
+
+def test_errors_give_the_place(tmp_path):
+    text = "in x[rows, cols]\nout y = x * wieght"
+    with pytest.raises(ValueError, match="^mine:2:13: unknown name 'wieght'"):
+        rj.formula(text, "mine")
+    (tmp_path / "bad.row").write_text(text)
+    with pytest.raises(ValueError, match="bad.row:2:13: unknown name"):
+        rj.formula(tmp_path / "bad.row")
+    with pytest.raises(FileNotFoundError):
+        rj.formula(tmp_path / "absent.row")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_from_windows(tmp_path, encoding):
+    path = tmp_path / "twice.row"
+    path.write_bytes("# × 2\r\nin x[rows, cols]\r\nout y = 2 * x\r\n".encode(encoding))
+    x = randn(2, 5)
+    assert_near(rj.formula(path)(x=x), 2 * x)
+    assert repr(rj.formula(path)) == "<rowjit formula twice(x)>"
+    assert repr(rj.formula(path, "double")) == "<rowjit formula double(x)>"
+
+
+def test_copies_are_the_same_function():
+    function = rj.formula(AFFINE, "affine")
+    assert rj.formula(AFFINE, "affine") is function
+    assert copy.deepcopy(function) is function
+    assert pickle.loads(pickle.dumps(function)) is function
