@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from rowjit import _native
@@ -74,10 +74,6 @@ def _cast(x: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, torch.dtype]:
 
 
 def _along(dim: int | None, op: str, x: Tensor, dtype: torch.dtype | None, scale: float) -> Tensor:
-    if dtype is None and not (is_dynamo_compiling() or torch.is_autocast_enabled()):
-        result = _native.try_softmax(op, x, dim, scale)
-        if result is not None:
-            return result
     operator = _OPERATORS[op]
     if dim is None:
         dim = _implicit_dim(x)
@@ -105,14 +101,10 @@ def _along_masked(
     x: Tensor,
     dtype: torch.dtype | None,
     scale: float,
-    temperature: float | Tensor | None,
+    temperature: Tensor | None,
     mask: Tensor | None,
     length: Tensor | None,
 ) -> Tensor:
-    if temperature is not None and not isinstance(temperature, Tensor):
-        scale, temperature = _divided(scale, temperature), None
-    if temperature is None and mask is None and length is None:
-        return _along(dim, op, x, dtype, scale)
     if dim is None:
         dim = _implicit_dim(x)
     x, dtype = _cast(x, dtype)
@@ -135,6 +127,7 @@ def _along_masked(
     return y.view(moved.shape).movedim(-1, dim).contiguous()
 
 
+# These two repeat their first lines, because one more Python call would slow the shortcut.
 def softmax(
     input: Tensor,
     dim: int | None = None,
@@ -146,9 +139,15 @@ def softmax(
     length: Tensor | None = None,
 ) -> Tensor:
     """`torch.softmax` of `scale * input / temperature + mask`, with -inf from `length` on."""
-    if temperature is None and mask is None and length is None:
-        return _along(dim, "softmax", input, dtype, scale)
-    return _along_masked(dim, "softmax", input, dtype, scale, temperature, mask, length)
+    if temperature is not None and not isinstance(temperature, Tensor):
+        scale, temperature = _divided(scale, temperature), None
+    if temperature is not None or mask is not None or length is not None:
+        return _along_masked(dim, "softmax", input, dtype, scale, temperature, mask, length)
+    if dtype is None and not (is_dynamo_compiling() or is_autocast_enabled()):
+        result = _native.try_softmax("softmax", input, dim, scale)
+        if result is not None:
+            return result
+    return _along(dim, "softmax", input, dtype, scale)
 
 
 def log_softmax(
@@ -162,9 +161,15 @@ def log_softmax(
     length: Tensor | None = None,
 ) -> Tensor:
     """`torch.log_softmax` of `scale * input / temperature + mask`, with -inf from `length` on."""
-    if temperature is None and mask is None and length is None:
-        return _along(dim, "log_softmax", input, dtype, scale)
-    return _along_masked(dim, "log_softmax", input, dtype, scale, temperature, mask, length)
+    if temperature is not None and not isinstance(temperature, Tensor):
+        scale, temperature = _divided(scale, temperature), None
+    if temperature is not None or mask is not None or length is not None:
+        return _along_masked(dim, "log_softmax", input, dtype, scale, temperature, mask, length)
+    if dtype is None and not (is_dynamo_compiling() or is_autocast_enabled()):
+        result = _native.try_softmax("log_softmax", input, dim, scale)
+        if result is not None:
+            return result
+    return _along(dim, "log_softmax", input, dtype, scale)
 
 
 def _logsumexp_forward(launch: Launch, x: Tensor, dtype: torch.dtype) -> Outputs:
