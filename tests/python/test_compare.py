@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -43,7 +44,7 @@ def test_bytes_are_those_of_the_inputs_and_outputs(op):
     operands = random_operands(cell, "cpu")
     tensors = [*operands.inputs, *Eager(cell).bind(operands)()]
     if op.endswith("backward"):
-        tensors.append(operands.upstream)
+        tensors += operands.upstream
     if op == "layer_norm_backward":
         del tensors[2]  # No gradient depends on the bias.
     assert cell.bytes_moved == sum(tensor.nbytes for tensor in tensors)
@@ -67,9 +68,10 @@ def test_checks_pass_a_right_result_and_fail_each_wrong_output(op, dtype):
                 check([*outputs[:index], wrong, *outputs[index + 1 :]], expected)
 
 
+# Real cells and results would have each of the many workers import PyTorch.
 FAULTY_JOBS = """
 import os
-from results import CellResult, Timing
+from types import SimpleNamespace
 
 def measure_cell(announce, cell, names):
     for name in names:
@@ -78,7 +80,7 @@ def measure_cell(announce, cell, names):
             os._exit(7)
         if name == "quack":
             raise RuntimeError("illegal memory access")
-    return CellResult(cell, cold={name: Timing(1, 1, 0) for name in names})
+    return SimpleNamespace(cold=names, not_measured={})
 """
 
 
@@ -87,9 +89,10 @@ def test_a_fault_costs_only_its_own_contender(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     timer = CellTimer(lambda: Worker("faulty_jobs"))
     names = ["rowjit", "liger", "quack", "copy"]
-    results = [timer.measure(DECODE[0], names, {}) for _ in range(MAX_FAULTS + 1)]
+    cell = SimpleNamespace(op="softmax")
+    results = [timer.measure(cell, names, {}) for _ in range(MAX_FAULTS + 1)]
     timer.stop()
-    assert all(list(result.cold) == ["rowjit", "copy"] for result in results)
+    assert all(result.cold == ["rowjit", "copy"] for result in results)
     assert "status 7" in results[0].not_measured["liger"]
     assert "illegal memory access" in results[0].not_measured["quack"]
     assert "not tried" in results[-1].not_measured["quack"]

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cells import ELEMENT_BYTES, OPERATIONS, QUICK, default_cells, select
+from cells import DTYPES, OPERATIONS, QUICK, default_cells, select
 from plots import draw_plots
 from report import markdown, summary
 from results import Run
@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python tools/compare", description=__doc__)
     add = parser.add_argument
     add("--op", nargs="+", default=[], choices=OPERATIONS, metavar="OP", help="of %(choices)s")
-    add("--dtype", nargs="+", default=[], choices=ELEMENT_BYTES)
+    add("--dtype", nargs="+", default=[], choices=DTYPES)
     add("--rows", nargs="+", default=[], type=positive)
     add("--cols", nargs="+", default=[], type=positive)
     add("--contenders", nargs="+", default=ROSTER, choices=ROSTER, metavar="C", help="%(choices)s")

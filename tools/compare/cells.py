@@ -2,20 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
-FORWARD = ("softmax", "rms_norm", "layer_norm", "cross_entropy")
-BACKWARD = (
-    "softmax_backward",
-    "rms_norm_backward",
-    "layer_norm_backward",
-    "cross_entropy_with_gradient",
-)
-OPERATIONS = FORWARD + BACKWARD
-ELEMENT_BYTES = {"bf16": 2, "f32": 4}
+import torch
+
+from operation import Operand, Operation
+from plain_operations import PLAIN
+
+DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 
 MIB = 1 << 20
 GIB = 1 << 30
+
+
+def forward_ops(operations: Iterable[Operation]) -> dict[str, Operation]:
+    return {operation.name: operation for operation in operations}
+
+
+def backward_ops(operations: Iterable[Operation]) -> dict[str, Operation]:
+    return {f"{each.name}_{each.gradient_pass}": each for each in operations if each.gradient_pass}
+
+
+# By the names that cells have for them.
+DEFINITIONS = forward_ops(PLAIN) | backward_ops(PLAIN)
+
+FORWARD = tuple(forward_ops(PLAIN))
+BACKWARD = tuple(backward_ops(PLAIN))
+OPERATIONS = FORWARD + BACKWARD
 
 
 class Cell(NamedTuple):
@@ -28,39 +42,58 @@ class Cell(NamedTuple):
         return f"{self.op} {self.dtype} ({self.rows}, {self.cols})"
 
     @property
-    def forward_op(self) -> str:
-        return FORWARD[OPERATIONS.index(self.op) % len(FORWARD)]
+    def operation(self) -> Operation:
+        return DEFINITIONS[self.op]
 
     @property
-    def parameter_count(self) -> int:
-        """How many of a weight and a bias the operation has."""
-        return {"rms_norm": 1, "layer_norm": 2}.get(self.forward_op, 0)
+    def is_forward(self) -> bool:
+        return self.op == self.operation.name
+
+    @property
+    def is_loss_with_gradient(self) -> bool:
+        """Such a call may overwrite x."""
+        return not self.is_forward and self.operation.gradient_pass == "with_gradient"
+
+    @property
+    def upstream(self) -> list[Operand]:
+        """The outputs' gradients, which a backward is given."""
+        return [] if self.is_forward else _gradients(self.operation.outputs)
+
+    @property
+    def results(self) -> list[Operand]:
+        """What the timed call returns."""
+        if self.is_forward:
+            return list(self.operation.outputs)
+        losses = self.operation.outputs if self.is_loss_with_gradient else ()
+        return [*losses, *_gradients(self.operation.inputs)]
+
+    def dtype_of(self, operand: Operand) -> torch.dtype:
+        return operand.dtype or DTYPES[self.dtype]
+
+    def bytes_of(self, operand: Operand) -> int:
+        return prod(operand.shape(self.rows, self.cols)) * self.dtype_of(operand).itemsize
 
     @property
     def matrix_bytes(self) -> int:
-        return self.rows * self.cols * ELEMENT_BYTES[self.dtype]
+        return self.bytes_of(self.operation.inputs[0])
 
     @property
     def bytes_moved(self) -> int:
         """Each input and output byte once. Statistics that a contender saves do not count."""
-        vector_bytes = self.cols * ELEMENT_BYTES[self.dtype]
-        if self.forward_op == "cross_entropy":
-            targets_and_losses = self.rows * (8 + 4)
-            return self.matrix_bytes * (1 if self.op in FORWARD else 2) + targets_and_losses
-        if self.op in FORWARD:
-            return 2 * self.matrix_bytes + self.parameter_count * vector_bytes
-        # A norm's backward reads the weight, and writes a gradient for each parameter.
-        vectors = self.parameter_count + 1 if self.parameter_count else 0
-        return 3 * self.matrix_bytes + vectors * vector_bytes
+        read = list(self.operation.inputs)
+        if not self.is_forward and not self.is_loss_with_gradient:
+            unread = self.operation.unread_by_backward
+            read = [operand for operand in read if operand not in unread] + self.upstream
+        return sum(map(self.bytes_of, read + self.results))
 
     @property
     def is_small(self) -> bool:
         """Whether a call fits in a Hopper GPU's L2 cache with room to spare."""
         return self.bytes_moved <= 33 * MIB
 
-    @property
-    def overwrites_input(self) -> bool:
-        return self.op == "cross_entropy_with_gradient"
+
+def _gradients(operands: Iterable[Operand]) -> list[Operand]:
+    return [operand.gradient() for operand in operands if operand.has_gradient]
 
 
 # The shapes of QuACK's published plots.

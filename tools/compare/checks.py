@@ -1,64 +1,110 @@
-"""Checks a contender's outputs against float64. It shares no code with any contender."""
+"""Checks a contender's results against the operation's PyTorch version in float64."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import prod
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cells import FORWARD, Cell
-from operands import EPS, Operands
+from cells import DTYPES, Cell
+from operands import Operands, run_forward
+from operation import Operand, as_tuple
 
 SAMPLED_ROWS = 8
 SAMPLED_COLUMNS = 64
-FLOAT64_CHUNK_ELEMENTS = 1 << 26
+FLOAT64_CHUNK_ELEMENTS = 1 << 25
 
-# One rounding to bf16 is off by up to 0.4%, and some peers sum in bf16.
-TOLERANCES = {"bf16": 3e-2, "f32": 1e-4}
+# One rounding to bf16 is off by up to 0.4%, and some peers sum in bf16. To e4m3 it is 6.25%.
+TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 3e-2, torch.float8_e4m3fn: 7.5e-2}
+
+INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class WrongResult(Exception):
     pass
 
 
-class Expected(NamedTuple):
-    """The values of an output at some indices of its first axis."""
+class Values(NamedTuple):
+    """The values of a result at some indices of its first axis."""
 
     name: str
     indices: Tensor
     values: Tensor
     tolerance: float
 
+    def check(self, result: Tensor) -> None:
+        sampled = _bits(torch.atleast_1d(result))[self.indices].view(result.dtype)
+        difference = (sampled.double() - self.values).abs()
+        # A sum that cancels is as uncertain as its terms, so the row's mean size counts too.
+        scale = self.values.abs() + self.values.abs().mean(-1, keepdim=True)
+        error = (difference / scale.clamp(min=torch.finfo(torch.float32).tiny)).max().item()
+        if not error <= self.tolerance:
+            raise WrongResult(
+                f"{self.name} has a relative error of {error:.2g}, above {self.tolerance}"
+            )
+
+
+class Winners(NamedTuple):
+    """Distinct columns of x that hold these values, so that equal elements may be in any order."""
+
+    name: str
+    x: Tensor
+    values: Tensor
+
+    def check(self, result: Tensor) -> None:
+        columns = result.reshape(self.values.shape)
+        # This comes first, because a gather out of range would break the CUDA context.
+        if columns.min() < 0 or columns.max() >= self.x.shape[-1]:
+            raise WrongResult(f"{self.name} has a column that is out of range")
+        if (columns.sort().values.diff() == 0).any():
+            raise WrongResult(f"{self.name} has a column twice in one row")
+        if not torch.equal(self.x.gather(-1, columns), self.values):
+            raise WrongResult(f"{self.name} does not point to the largest elements, in order")
+
+
+Expected = Values | Winners
+
 
 def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
-    rows = _sample(cell.rows, SAMPLED_ROWS, operands.x.device)
-    tolerance = TOLERANCES[cell.dtype]
-    x = operands.x[rows].double().requires_grad_()
-    is_loss = cell.forward_op == "cross_entropy"
-    others = [other[rows] if is_loss else other.double() for other in operands.inputs[1:]]
-    y = _formula(cell.forward_op, x, others)
+    if cell.operation.selects:
+        return _selection(cell, operands.x)
+    device = operands.x.device
+    rows = _sample(cell.rows, SAMPLED_ROWS, device)
+    # Such an output, and so every gradient, depends on all rows.
+    is_whole = not all(output.has_rows for output in cell.operation.outputs)
+    exact = _exact(cell, operands, slice(None) if is_whole else rows)
+    sums = exact if is_whole else _sums_over_rows(cell, operands)
 
-    expected = []
-    if is_loss:
-        expected.append(Expected("loss", rows, y.detach(), TOLERANCES["f32"]))
-    elif cell.op in FORWARD:
-        expected.append(Expected("y", rows, y.detach(), tolerance))
-    if operands.upstream is not None:
-        (dx,) = torch.autograd.grad(y, x, operands.upstream[rows].double())
-        expected.append(Expected("dx", rows, dx, tolerance))
-        if cell.parameter_count:
-            expected += _parameter_gradients(cell, operands.x, operands.upstream)
+    expected: list[Expected] = []
+    for result in cell.results:
+        if result.has_rows:
+            indices, values = rows, exact[result][rows] if is_whole else exact[result]
+        else:
+            summed = torch.atleast_1d(sums[result])
+            indices = _sample(len(summed), SAMPLED_COLUMNS, device)
+            values = summed[indices]
+        # A gradient may come from what the forward saved in the cell's dtype.
+        dtype = cell.dtype_of(result) if result in cell.operation.outputs else DTYPES[cell.dtype]
+        tolerance = result.tolerance or TOLERANCES[dtype]
+        expected.append(Values(result.name, indices, values, tolerance))
     return expected
 
 
-def check(outputs: Sequence[Tensor], expected: Sequence[Expected]) -> None:
-    for output, (name, indices, values, tolerance) in zip(outputs, expected, strict=True):
-        # A sum that cancels is as uncertain as its terms, so the row's mean size counts too.
-        scale = values.abs() + values.abs().mean(-1, keepdim=True)
-        difference = (output.detach()[indices].double() - values).abs()
-        error = (difference / scale.clamp(min=torch.finfo(torch.float32).tiny)).max().item()
-        if not error <= tolerance:
-            raise WrongResult(f"{name} has a relative error of {error:.2g}, above {tolerance}")
+def poison(results: Iterable[Tensor]) -> None:
+    """Sets every bit, which is NaN in each float and no column in an integer."""
+    for result in results:
+        _bits(result).fill_(-1)
+
+
+def check(results: Sequence[Tensor], expected: Sequence[Expected]) -> None:
+    for result, expectation in zip(results, expected, strict=True):
+        expectation.check(result)
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    """Few of PyTorch's kernels take 8-bit floats."""
+    return tensor.detach().view(INTEGERS_BY_SIZE[tensor.element_size()])
 
 
 def _sample(size: int, count: int, device: torch.device) -> Tensor:
@@ -67,31 +113,40 @@ def _sample(size: int, count: int, device: torch.device) -> Tensor:
     return torch.cat([ends, torch.randint(size, (count - 2,))]).to(device)
 
 
-def _formula(op: str, x: Tensor, others: Sequence[Tensor]) -> Tensor:
-    if op == "softmax":
-        return x.exp() / x.exp().sum(-1, keepdim=True)
-    if op == "cross_entropy":
-        return x.exp().sum(-1).log() - x.gather(-1, others[0][:, None])[:, 0]
-    mean, rstd = _statistics(op, x)
-    y = (x - mean) * rstd * others[0]
-    return y + others[1] if op == "layer_norm" else y
+def _exact(cell: Cell, operands: Operands, rows: Tensor | slice) -> dict[Operand, Tensor]:
+    """The cell's results in float64, as if these were its only rows."""
+
+    def take(kinds: Iterable[Operand], tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        pairs = zip(kinds, tensors, strict=True)
+        parts = (tensor[rows] if kind.has_rows else tensor for kind, tensor in pairs)
+        return tuple(part.double() if part.is_floating_point() else part for part in parts)
+
+    operation = cell.operation
+    part = Operands(take(operation.inputs, operands.inputs), take(cell.upstream, operands.upstream))
+    if cell.is_forward:
+        results = as_tuple(operation.pytorch(*part.inputs))
+    else:
+        outputs, backward = run_forward(operation, operation.pytorch, part)
+        results = (*(outputs if cell.is_loss_with_gradient else ()), *backward())
+    return {kind: result.detach() for kind, result in zip(cell.results, results, strict=True)}
 
 
-def _statistics(op: str, x: Tensor) -> tuple[Tensor | float, Tensor]:
-    mean = x.mean(-1, keepdim=True) if op == "layer_norm" else 0.0
-    return mean, ((x - mean).square().mean(-1, keepdim=True) + EPS).rsqrt()
-
-
-def _parameter_gradients(cell: Cell, x: Tensor, dy: Tensor) -> list[Expected]:
-    """Sums over every row, for a sample of columns."""
-    columns = _sample(cell.cols, SAMPLED_COLUMNS, x.device)
-    dweight, dbias = x.new_zeros((2, len(columns)), dtype=torch.float64)
+def _sums_over_rows(cell: Cell, operands: Operands) -> dict[Operand, Tensor]:
+    """The gradients of parameters, from a few rows at a time."""
+    zero = operands.x.new_zeros((), dtype=torch.float64)
+    sums = {result: zero for result in cell.results if not result.has_rows}
     step = max(1, FLOAT64_CHUNK_ELEMENTS // cell.cols)
-    for start in range(0, cell.rows, step):
-        rows = x[start : start + step].double()
-        upstream = dy[start : start + step, columns].double()
-        mean, rstd = _statistics(cell.forward_op, rows)
-        dweight = dweight + (upstream * (rows[:, columns] - mean) * rstd).sum(0)
-        dbias = dbias + upstream.sum(0)
-    sums = [("dweight", dweight), ("dbias", dbias)][: cell.parameter_count]
-    return [Expected(name, columns, values, TOLERANCES[cell.dtype]) for name, values in sums]
+    for start in range(0, cell.rows, step) if sums else ():
+        exact = _exact(cell, operands, slice(start, start + step))
+        sums = {result: total + exact[result] for result, total in sums.items()}
+    return sums
+
+
+def _selection(cell: Cell, x: Tensor) -> list[Expected]:
+    """Every row is checked, and exactly."""
+    *values, indices = cell.results
+    k = prod(indices.shape(1, cell.cols))
+    largest = x.sort(descending=True).values[:, :k].contiguous()
+    rows = torch.arange(cell.rows, device=x.device)
+    exact = [Values(result.name, rows, largest.double(), tolerance=0) for result in values]
+    return [*exact, Winners(indices.name, x, largest)]

@@ -1,6 +1,5 @@
-"""How each library computes each operation. An instance serves one cell."""
+"""How each library is called. An instance serves one cell."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
@@ -9,49 +8,34 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 import torch._inductor.config
-import torch.nn.functional as F
 import triton
 from torch import Tensor
 
-from cells import FORWARD, Cell
-from operands import EPS, Call, Operands
+from cells import Cell
+from operands import Call, Operands, run_forward
+from operation import EPS, Outputs, as_tuple
 
 
-class Library(ABC):
+class Library:
     # Imported only on use, because the library may not be installed.
     modules: tuple[str, ...] = ()
+    forward: Callable[..., Outputs]
 
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
-        self.forward: Callable[..., Tensor] = getattr(self, cell.forward_op)
-
-    @abstractmethod
-    def softmax(self, x: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def rms_norm(self, x: Tensor, weight: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def cross_entropy(self, x: Tensor, target: Tensor) -> Tensor: ...
 
     def loss_and_gradient(self, x: Tensor, target: Tensor, ones: Tensor) -> Sequence[Tensor]:
         x = x.detach().requires_grad_()
-        loss = self.forward(x, target)
+        (loss,) = as_tuple(self.forward(x, target))
         return loss.detach(), *torch.autograd.grad(loss, x, ones)
 
     def bind(self, operands: Operands) -> Call:
         """Does what is not timed, which for a backward is the forward."""
-        if operands.upstream is None:
-            return lambda: [self.forward(*operands.inputs)]
-        if self.cell.forward_op == "cross_entropy":
-            x, target = operands.inputs
-            return partial(self.loss_and_gradient, x, target, operands.upstream)
-        inputs = [tensor.detach().requires_grad_() for tensor in operands.inputs]
-        y = self.forward(*inputs)
-        return partial(torch.autograd.grad, y, inputs, operands.upstream, retain_graph=True)
+        if self.cell.is_forward:
+            return lambda: as_tuple(self.forward(*operands.inputs))
+        if self.cell.is_loss_with_gradient:
+            return partial(self.loss_and_gradient, *operands.inputs, *operands.upstream)
+        return run_forward(self.cell.operation, self.forward, operands)[1]
 
 
 class Rowjit(Library):
@@ -60,18 +44,7 @@ class Rowjit(Library):
     def __init__(self, cell: Cell) -> None:
         super().__init__(cell)
         self.api = import_module("rowjit.torch")
-
-    def softmax(self, x: Tensor) -> Tensor:
-        return _tensor(self.api.softmax(x, -1))
-
-    def rms_norm(self, x: Tensor, weight: Tensor) -> Tensor:
-        return _tensor(self.api.rms_norm(x, weight.shape, weight, EPS))
-
-    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return _tensor(self.api.layer_norm(x, weight.shape, weight, bias, EPS))
-
-    def cross_entropy(self, x: Tensor, target: Tensor) -> Tensor:
-        return _tensor(self.api.cross_entropy(x, target, reduction="none", dtype=torch.float32))
+        self.forward = partial(cell.operation.rowjit, self.api)
 
     def loss_and_gradient(self, x: Tensor, target: Tensor, ones: Tensor) -> Sequence[Tensor]:
         fused = self.api.cross_entropy_with_gradient
@@ -93,17 +66,16 @@ class RowjitDependentLaunch(Rowjit):
 
 
 class Eager(Library):
-    def softmax(self, x: Tensor) -> Tensor:
-        return F.softmax(x, -1)
+    def __init__(self, cell: Cell) -> None:
+        super().__init__(cell)
+        self.formula = formula = cell.operation.pytorch
+        dtypes = [cell.dtype_of(output) for output in cell.operation.outputs]
 
-    def rms_norm(self, x: Tensor, weight: Tensor) -> Tensor:
-        return F.rms_norm(x, list(weight.shape), weight, EPS)
+        def forward(*inputs: Tensor) -> Outputs:
+            outputs = zip(as_tuple(formula(*inputs)), dtypes, strict=True)
+            return tuple(output.to(dtype) for output, dtype in outputs)
 
-    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return F.layer_norm(x, weight.shape, weight, bias, EPS)
-
-    def cross_entropy(self, x: Tensor, target: Tensor) -> Tensor:
-        return F.cross_entropy(x.float(), target, reduction="none")
+        self.forward = forward
 
 
 class Compiled(Eager):
@@ -123,7 +95,7 @@ class Compiled(Eager):
     def _loss_and_gradient_in_one_graph(
         self, x: Tensor, target: Tensor, ones: Tensor
     ) -> Sequence[Tensor]:
-        loss, backward = torch.func.vjp(lambda logits: self.cross_entropy(logits, target), x)[:2]
+        loss, backward = torch.func.vjp(lambda logits: self.formula(logits, target), x)[:2]
         return loss, *backward(ones)
 
     def loss_and_gradient(self, x: Tensor, target: Tensor, ones: Tensor) -> Sequence[Tensor]:
@@ -152,7 +124,8 @@ class Liger(Library):
 
     def __init__(self, cell: Cell) -> None:
         super().__init__(cell)
-        self.ops = import_module(f"liger_kernel.ops.{cell.forward_op}")
+        self.forward = getattr(self, cell.operation.name)
+        self.ops = import_module(f"liger_kernel.ops.{cell.operation.name}")
 
     def softmax(self, x: Tensor) -> Tensor:
         return _tensor(self.ops.LigerSoftmaxFunction.apply(x))
@@ -214,6 +187,7 @@ class Quack(Library):
 
     def __init__(self, cell: Cell) -> None:
         super().__init__(cell)
+        self.forward = getattr(self, cell.operation.name)
         self.api = import_module("quack")
         self.norms = import_module("quack.rmsnorm")
         self.losses = import_module("quack.cross_entropy")
@@ -235,15 +209,15 @@ class Quack(Library):
         return tuple(self.losses.cross_entropy_fwd(x, target, **options))
 
     def bind(self, operands: Operands) -> Call:
-        if self.cell.forward_op != "layer_norm":
+        if self.cell.operation.name != "layer_norm":
             return super().bind(operands)
         # Its layer norm takes only float32 parameters, and is not tied to autograd.
         x, weight, bias = operands.x, *(parameter.float() for parameter in operands.inputs[1:])
-        if self.cell.op in FORWARD:
-            return super().bind(Operands((x, weight, bias), None))
+        if self.cell.is_forward:
+            return super().bind(Operands((x, weight, bias)))
         statistics = {"return_rstd": True, "return_mean": True}
         _, rstd, mean = self.norms.layernorm_fwd(x, weight, bias, EPS, **statistics)
-        return partial(self.norms.layernorm_bwd, x, weight, operands.upstream, rstd, mean)
+        return partial(self.norms.layernorm_bwd, x, weight, *operands.upstream, rstd, mean)
 
 
 def _tensor(result: object) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from ceilings import bind_copy, bind_read
 from cells import GIB, Cell
-from checks import WrongResult, check, expected_outputs
+from checks import WrongResult, check, expected_outputs, poison
 from libraries import LIBRARIES
 from operands import Call, Operands, random_operands
 from results import CellResult, Timing
@@ -69,7 +69,7 @@ class _Contest:
         torch.manual_seed(0)
         count = min(MAX_CALLS, -(-REPLAY_BYTES // cell.bytes_moved))
         self.rotation = [random_operands(cell, DEVICE) for _ in range(count)]
-        self.originals = [each.x.clone() for each in self.rotation if cell.overwrites_input]
+        self.originals = [each.x.clone() for each in self.rotation if cell.is_loss_with_gradient]
         self.expected = expected_outputs(cell, self.rotation[-1])
         # The graphs never run at once, so they can share the memory of their outputs.
         self.pool = cuda.graph_pool_handle()
@@ -114,8 +114,7 @@ class _Contest:
         outputs = timer.capture(self.pool, rotates_outputs=True)
         # It is the replay that is checked, so a launch that escaped the capture is found too.
         if name in LIBRARIES:
-            for output in outputs:
-                output.detach().fill_(torch.nan)
+            poison(outputs)
         self._restore_inputs()
         timer.launch()
         cuda.synchronize()

@@ -1,25 +1,23 @@
 """Random operands for a cell."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cells import FORWARD, Cell
+from cells import Cell
+from operation import Operand, Operation, Outputs, as_tuple
 
-EPS = 1e-6
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
-
-# One operation on fixed operands. It returns the outputs, the matrix or the loss first.
+# One operation on fixed operands. It returns the cell's results.
 Call = Callable[[], Sequence[Tensor]]
 
 
 class Operands(NamedTuple):
-    # x, and then the weight and the bias, or the targets.
     inputs: tuple[Tensor, ...]
-    # The gradient of the forward's result. A forward operation has none.
-    upstream: Tensor | None
+    # The gradients of the forward's outputs. A forward operation has none.
+    upstream: tuple[Tensor, ...] = ()
 
     @property
     def x(self) -> Tensor:
@@ -27,14 +25,32 @@ class Operands(NamedTuple):
 
 
 def random_operands(cell: Cell, device: str) -> Operands:
-    def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, dtype=DTYPES[cell.dtype], device=device)
+    def draw(operand: Operand) -> Tensor:
+        shape = operand.shape(cell.rows, cell.cols)
+        empty = torch.empty(shape, dtype=cell.dtype_of(operand), device=device)
+        return operand.fill(empty, cell.cols)
 
-    x = normal(cell.rows, cell.cols)
-    is_forward = cell.op in FORWARD
-    if cell.forward_op == "cross_entropy":
-        target = torch.randint(cell.cols, (cell.rows,), device=device)
+    inputs = tuple(map(draw, cell.operation.inputs))
+    if cell.is_loss_with_gradient:
         # Kernels that give the loss and the gradient at once take no other upstream gradient.
-        return Operands((x, target), None if is_forward else torch.ones(cell.rows, device=device))
-    parameters = (normal(cell.cols) for _ in range(cell.parameter_count))
-    return Operands((x, *parameters), None if is_forward else normal(cell.rows, cell.cols))
+        return Operands(inputs, (torch.ones(cell.rows, device=device),))
+    return Operands(inputs, tuple(map(draw, cell.upstream)))
+
+
+def run_forward(
+    operation: Operation, forward: Callable[..., Outputs], operands: Operands
+) -> tuple[tuple[Tensor, ...], Call]:
+    """Returns the outputs, and a backward that can be called many times."""
+    inputs = [
+        tensor.detach().requires_grad_(operand.has_gradient)
+        for operand, tensor in zip(operation.inputs, operands.inputs, strict=True)
+    ]
+    outputs = as_tuple(forward(*inputs))
+    roots = [
+        tensor
+        for operand, tensor in zip(operation.outputs, outputs, strict=True)
+        if operand.has_gradient
+    ]
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    backward = partial(torch.autograd.grad, roots, leaves, operands.upstream, retain_graph=True)
+    return outputs, backward

@@ -26,7 +26,7 @@ PEERS = tuple(name for name, contender in ROSTER.items() if contender.role == "p
 
 def ceilings(cell: Cell) -> tuple[str, ...]:
     """The fastest of these is the cell's ceiling."""
-    if cell.op == "cross_entropy":
+    if not any(result.is_matrix for result in cell.results):
         return ("read",)
     # The driver need not copy the same way in a graph as on a stream.
     return ("copy",) if cell.is_small else ("copy", "stream_copy")
@@ -35,7 +35,9 @@ def ceilings(cell: Cell) -> tuple[str, ...]:
 def takes_part(name: str, cell: Cell) -> bool:
     if ROSTER[name].role == "ceiling":
         return name in ceilings(cell)
-    return name != "dependent" or cell.is_small
+    if name == "dependent" and not cell.is_small:
+        return False
+    return name == "rowjit" or name in cell.operation.rivals
 
 
 def bytes_moved(name: str, cell: Cell) -> int:

@@ -25,7 +25,7 @@ class L2Flush:
     def __init__(self) -> None:
         size = FLUSH_L2_MULTIPLE * cuda.get_device_properties().L2_cache_size
         filler = torch.zeros(size, dtype=torch.uint8, device="cuda")
-        self.run = bind_read(Operands((filler,), None))
+        self.run = bind_read(Operands((filler,)))
 
 
 class Timer:

@@ -1,0 +1,101 @@
+"""What defines an operation. Its operands, bytes and checks all follow from that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+EPS = 1e-6
+GROUP_COLUMNS = 128
+
+Axis = Literal["rows", "cols", "groups"] | int
+
+# Fills an empty tensor, given the length of a row.
+Fill = Callable[[Tensor, int], Tensor]
+
+Outputs = Tensor | tuple[Tensor, ...]
+
+
+def normal(empty: Tensor, cols: int) -> Tensor:
+    return empty.normal_()
+
+
+def any_column(empty: Tensor, cols: int) -> Tensor:
+    return empty.random_(cols)
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    axes: tuple[Axis, ...]
+    # By default the cell's.
+    dtype: torch.dtype | None = None
+    fill: Fill = normal
+    has_gradient: bool = True
+    # For an output that is less exact than its dtype.
+    tolerance: float | None = None
+
+    def shape(self, rows: int, cols: int) -> tuple[int, ...]:
+        sizes = {"rows": rows, "cols": cols, "groups": -(-cols // GROUP_COLUMNS)}
+        return tuple(axis if isinstance(axis, int) else sizes[axis] for axis in self.axes)
+
+    def gradient(self) -> "Operand":
+        return Operand(f"d{self.name}", self.axes, self.dtype)
+
+    def without_gradient(self) -> "Operand":
+        return replace(self, has_gradient=False)
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.axes == MATRIX
+
+    @property
+    def has_rows(self) -> bool:
+        return "rows" in self.axes
+
+
+MATRIX: tuple[Axis, ...] = ("rows", "cols")
+PER_ROW: tuple[Axis, ...] = ("rows",)
+PER_COLUMN: tuple[Axis, ...] = ("cols",)
+
+X = Operand("x", MATRIX)
+Y = Operand("y", MATRIX)
+WEIGHT = Operand("weight", PER_COLUMN)
+TARGET = Operand("target", PER_ROW, torch.int64, any_column, has_gradient=False)
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    # The first is a matrix.
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    # Takes the inputs. The peers round its results to the outputs' dtypes; the checks give it
+    # float64, and do not round.
+    pytorch: Callable[..., Outputs]
+    # Takes the module rowjit.torch, and then the inputs.
+    rowjit: Callable[..., Outputs]
+    # A backward is timed alone. "with_gradient" is a loss and its gradient in one call.
+    gradient_pass: Literal["backward", "with_gradient"] | None = "backward"
+    # Inputs that the backward has no need to read.
+    unread_by_backward: tuple[Operand, ...] = ()
+    # Those that are measured beside rowjit.
+    rivals: tuple[str, ...] = ("eager", "compile")
+    # The float32 matrices that torch.compile is expected to keep between its kernels.
+    temporaries: int = 1
+
+    @property
+    def selects(self) -> bool:
+        """Whether it gives the columns of each row's largest elements."""
+        return self.outputs[-1].dtype == torch.int64
+
+
+def wide(tensor: Tensor) -> Tensor:
+    """In float32, unless it is the float64 of a check."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def as_tuple(outputs: Outputs) -> tuple[Tensor, ...]:
+    return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
