@@ -1,8 +1,9 @@
 """The parts of tools/compare that need no GPU."""
 
 import os
-import subprocess
+import runpy
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,26 +11,58 @@ import pytest
 import torch
 
 import cells
-from cells import DECODE, FORWARD, GRID, OPERATIONS, QUICK, Cell, default_cells, select
-from checks import WrongResult, check, expected_outputs
-from libraries import Eager, Rowjit
+import checks
+from cells import DECODE, DEFINITIONS, FORWARD, GRID, OPERATIONS, QUICK, Cell, default_cells, select
+from checks import WrongResult, check, expected_outputs, poison
+from libraries import Compiled, Eager, Rowjit
 from operands import random_operands
-from report import losses
 from results import CellResult, Run, Timing
+from roster import ROSTER, takes_part
 from schedule import MAX_FAULTS, CellTimer
+from suites import SUITES
 from support import DEVICE
+from tables import losses
 from workers import Worker
 
+FUSED_OPS = [op for op in DEFINITIONS if op not in OPERATIONS]
+SELECTIONS = [op for op in FUSED_OPS if DEFINITIONS[op].selects]
 
-def compare(*arguments):
-    command = [sys.executable, Path(cells.__file__).parent, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
+
+@pytest.fixture
+def compare(monkeypatch):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["compare", *map(str, arguments)])
+        runpy.run_path(str(Path(cells.__file__).parent), run_name="__main__")
+
+    return run
 
 
 def test_the_lists_cover_every_operation_and_the_plots():
-    assert {cell.op for cell in QUICK} == set(OPERATIONS)
+    for name, ops in (("default", OPERATIONS), ("fused", FUSED_OPS)):
+        assert {cell.op for cell in SUITES[name].cells} == set(ops)
+        assert {cell.op for cell in SUITES[name].quick} == set(ops)
     grid = {Cell(op, "bf16", *shape) for op in FORWARD for shape in GRID}
     assert grid | set(DECODE) <= set(default_cells())
+
+
+@pytest.mark.parametrize(
+    ("op", "rivals_and_ceilings"),
+    [
+        ("cross_entropy", ["dependent", "eager", "compile", "liger", "quack", "read"]),
+        ("kl_divergence", ["eager", "compile", "read"]),
+        ("kl_divergence_backward", ["eager", "compile", "copy"]),
+        ("router_top_8", ["eager", "read"]),
+    ],
+)
+def test_who_takes_part(op, rivals_and_ceilings):
+    entrants = [name for name in ROSTER if takes_part(name, Cell(op, "f32", 8, 128))]
+    assert entrants == ["rowjit", *rivals_and_ceilings]
+
+
+def test_an_operation_of_the_other_suite_is_refused(compare, capsys):
+    with pytest.raises(SystemExit):
+        compare("--op", "argmax", "--list")
+    assert "pass --suite fused" in capsys.readouterr().err
 
 
 def test_filters_pick_cells_and_all_four_name_them():
@@ -38,22 +71,28 @@ def test_filters_pick_cells_and_all_four_name_them():
     assert select(QUICK, ["softmax"], ["f32"], [3], [77]) == [Cell("softmax", "f32", 3, 77)]
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
-def test_bytes_are_those_of_the_inputs_and_outputs(op):
-    cell = Cell(op, "bf16", 5, 24)
-    operands = random_operands(cell, "cpu")
-    tensors = [*operands.inputs, *Eager(cell).bind(operands)()]
+@pytest.mark.parametrize("library", [Eager, Rowjit])
+@pytest.mark.parametrize("op", DEFINITIONS)
+def test_bytes_are_those_of_the_inputs_and_outputs(op, library):
+    cell = Cell(op, "bf16", 5, 136)
+    operands = random_operands(cell, DEVICE)
+    tensors = [*operands.inputs, *library(cell).bind(operands)()]
     if op.endswith("backward"):
         tensors += operands.upstream
-    if op == "layer_norm_backward":
-        del tensors[2]  # No gradient depends on the bias.
+    if op in ("layer_norm_backward", "masked_softmax_backward"):
+        del tensors[2]  # The backward needs neither the bias nor the mask.
     assert cell.bytes_moved == sum(tensor.nbytes for tensor in tensors)
 
 
-@pytest.mark.parametrize("dtype", ["bf16", "f32"])
-@pytest.mark.parametrize("op", OPERATIONS)
-def test_checks_pass_a_right_result_and_fail_each_wrong_output(op, dtype):
-    cell = Cell(op, dtype, 9, 3000)
+CHECKED_CELLS = [
+    *(Cell(op, dtype, 9, 3000) for op in OPERATIONS for dtype in ("bf16", "f32")),
+    *(Cell(op, "bf16", 9, 777) for op in FUSED_OPS if op not in SELECTIONS),
+]
+
+
+@pytest.mark.parametrize("cell", CHECKED_CELLS, ids=str)
+def test_checks_pass_a_right_result_and_fail_each_wrong_output(cell, monkeypatch):
+    monkeypatch.setattr(checks, "FLOAT64_CHUNK_ELEMENTS", 4 * cell.cols)
     operands = random_operands(cell, DEVICE)
     expected = expected_outputs(cell, operands)
     outputs = list(Rowjit(cell).bind(operands)())
@@ -61,11 +100,58 @@ def test_checks_pass_a_right_result_and_fail_each_wrong_output(op, dtype):
 
     for index, output in enumerate(outputs):
         unwritten_end = output.clone()
-        unwritten_end.view(-1)[-1] = torch.nan
+        poison([unwritten_end.view(-1)[-1]])
+        wide = output.float()
         # The gradient of a loss is tiny but for its one negative element in each row.
-        for wrong in (output * 1.1, output.clamp(max=0), unwritten_end):
+        one_sign_lost = wide.clamp(max=0) if wide.max() > 0 else wide.clamp(min=0)
+        for wrong in (wide * 1.1, one_sign_lost, unwritten_end):
             with pytest.raises(WrongResult, match=expected[index].name):
                 check([*outputs[:index], wrong, *outputs[index + 1 :]], expected)
+
+
+@pytest.mark.parametrize("op", [op for op in FUSED_OPS if op == DEFINITIONS[op].name])
+def test_pytorch_versions_compile_to_one_right_graph(op, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    cell = Cell(op, "bf16", 3, 136)
+    operands = random_operands(cell, DEVICE)
+    graphs = torch._dynamo.utils.counters["stats"]
+    before = graphs["unique_graphs"]
+    check(Compiled(cell).bind(operands)(), expected_outputs(cell, operands))
+    assert graphs["unique_graphs"] == before + 1
+
+
+@pytest.mark.parametrize("op", SELECTIONS)
+def test_selections_are_checked_in_every_row(op):
+    cell = Cell(op, "f32", 40, 136)
+    operands = random_operands(cell, DEVICE)
+    expected = expected_outputs(cell, operands)
+    outputs = Rowjit(cell).bind(operands)()
+    check(outputs, expected)
+    outputs[-1][17] = outputs[-1][18]
+    with pytest.raises(WrongResult, match="indices"):
+        check(outputs, expected)
+
+
+def test_top_k_is_exact_but_for_the_order_of_ties():
+    cell = Cell("router_top_4", "f32", 1, 6)
+    operands = random_operands(cell, "cpu")
+    operands.x.copy_(torch.tensor([3, 9, 3, 9, 3, 1]))
+    expected = expected_outputs(cell, operands)
+
+    def check_winners(values, indices):
+        check([torch.tensor([values], dtype=torch.float32), torch.tensor([indices])], expected)
+
+    check_winners([9, 9, 3, 3], [1, 3, 0, 2])
+    check_winners([9, 9, 3, 3], [3, 1, 4, 0])
+    for values, indices, reason in [
+        ([9, 9, 3, 3.0000003], [1, 3, 0, 2], "values"),
+        ([9, 9, 3, 3], [1, 1, 0, 2], "twice"),
+        ([9, 9, 3, 3], [1, 0, 3, 2], "in order"),
+        ([9, 9, 3, 3], [1, 3, 0, 6], "out of range"),
+        ([9, 9, 3, 3], [1, 3, 0, -1], "out of range"),
+    ]:
+        with pytest.raises(WrongResult, match=reason):
+            check_winners(values, indices)
 
 
 # Real cells and results would have each of the many workers import PyTorch.
@@ -109,7 +195,7 @@ def test_only_peers_more_than_two_percent_ahead_are_losses():
     assert (loss.warm, loss.peer) == (True, "quack")
 
 
-def test_report_and_plots_are_made_from_a_file(tmp_path):
+def test_report_and_plots_are_made_from_a_file(compare, tmp_path):
     measured = timings(rowjit=2, compile=3, quack=1.6, copy=2, read=2)
     results = [
         CellResult(cell, measured, measured if cell.is_small else {}, {"liger": "too | wide"})
@@ -120,7 +206,7 @@ def test_report_and_plots_are_made_from_a_file(tmp_path):
     run.save(tmp_path / "run.json")
     assert Run.load(tmp_path / "run.json") == run
 
-    assert compare("--from", tmp_path / "run.json", "--out", tmp_path / "out").returncode == 0
+    compare("--from", tmp_path / "run.json", "--out", tmp_path / "out")
     plots = {"forward.png", "backward.png", "small_batches.png"}
     assert set(os.listdir(tmp_path / "out")) == {"report.md", *plots}
     report = (tmp_path / "out" / "report.md").read_text()
@@ -128,3 +214,30 @@ def test_report_and_plots_are_made_from_a_file(tmp_path):
     assert "| softmax bf16 (4096, 128256) | 500 | 333 | 1.50 |" in report
     assert "| Liger | too \\| wide |" in report
     assert f"| rowjit | never reached | {results[-1].cell} |" in report
+
+
+def test_a_file_of_the_fused_suite_gets_its_own_report(compare, tmp_path, capsys):
+    measured = timings(rowjit=2, eager=8, compile=3, copy=1.8, read=1.6)
+    results = {}
+    for cell in SUITES["fused"].cells:
+        cold = {name: timing for name, timing in measured.items() if takes_part(name, cell)}
+        results[cell] = CellResult(cell, cold, cold if cell.is_small else {})
+    results[Cell("z_score", "bf16", 131072, 4096)].cold |= timings(compile=1.99)
+    failed = Cell("z_score", "bf16", 4096, 131072)
+    results[failed] = CellResult(failed, timings(eager=8), {}, {"rowjit": "wrong result"})
+    Run("H100", {}, list(results.values())).save(tmp_path / "run.json")
+
+    compare("--from", tmp_path / "run.json", "--out", tmp_path / "out")
+    assert os.listdir(tmp_path / "out") == ["report.md"]
+    report = (tmp_path / "out" / "report.md").read_text()
+    summary = capsys.readouterr().out
+    for line in (
+        "| z_score bf16 | 0.90 / 0.99 / 4.00 | 0.90 / 1.50 / 4.00 | - / - / - |",
+        "| kl_divergence bf16 | 0.80 / 1.50 / 4.00 |",
+        "| top_50 f32 (32, 128256) | warm | 2.00 | 8.00 | 3.00 | 1.60 | 1.50 |",
+        "| router_top_6 f32 (512, 160) | cold | 2.00 | 8.00 | - | 1.60 | 4.00 |",
+        "| z_score bf16 (131072, 4096) | cold | torch.compile | 1.99 | 2.00 | 0.5% |",
+    ):
+        assert line in report
+        assert line in summary
+    assert f"| rowjit | wrong result | {failed} |" in report

@@ -1,7 +1,8 @@
 """Measures rowjit beside PyTorch, Liger and QuACK, and writes JSON, plots and a report.
 
-Measuring needs a Hopper GPU. Liger and QuACK take part where they are installed. Filters pick from
-the default cells; --op, --dtype, --rows and --cols together name any cells.
+Measuring needs a Hopper GPU. In the default suite, Liger and QuACK take part where they are
+installed. The fused suite has the fused operations, the example formulas, argmax and top-k. Filters
+pick from a suite's cells; --op, --dtype, --rows and --cols together name any cells.
 """
 
 import argparse
@@ -10,12 +11,12 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cells import DTYPES, OPERATIONS, QUICK, default_cells, select
+from cells import DEFINITIONS, DTYPES, select
 from plots import draw_plots
-from report import markdown, summary
 from results import Run
 from roster import ROSTER
 from schedule import run_cells
+from suites import SUITES, suite_of
 from workers import WorkerLost
 
 
@@ -28,23 +29,29 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python tools/compare", description=__doc__)
     add = parser.add_argument
-    add("--op", nargs="+", default=[], choices=OPERATIONS, metavar="OP", help="of %(choices)s")
+    add("--suite", default="default", choices=SUITES)
+    add("--op", nargs="+", default=[], choices=DEFINITIONS, metavar="OP", help="of %(choices)s")
     add("--dtype", nargs="+", default=[], choices=DTYPES)
     add("--rows", nargs="+", default=[], type=positive)
     add("--cols", nargs="+", default=[], type=positive)
     add("--contenders", nargs="+", default=ROSTER, choices=ROSTER, metavar="C", help="%(choices)s")
-    add("--quick", action="store_true", help=f"{len(QUICK)} cells that cover every operation")
+    add("--quick", action="store_true", help="a few cells that cover every operation")
     add("--list", action="store_true", help="print the cells and measure nothing")
     jobs = max(1, min(16, len(os.sched_getaffinity(0))) - 1)
     add("--jobs", type=positive, default=jobs, help="processes that compile (%(default)s)")
     add("--out", type=Path, default=Path("build/compare"), help="output folder (%(default)s)")
     add("--from", dest="source", type=Path, metavar="FILE", help="report an earlier run's JSON")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    for op in arguments.op:
+        if (name := suite_of(op)) != arguments.suite:
+            parser.error(f"{op} is not in the {arguments.suite} suite; pass --suite {name}")
+    return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    listed = QUICK if arguments.quick else default_cells()
+    suite = SUITES[arguments.suite]
+    listed = suite.quick if arguments.quick else suite.cells
     cells = select(listed, arguments.op, arguments.dtype, arguments.rows, arguments.cols)
     if not cells:
         sys.exit("compare: no cell passes the filters; see --list")
@@ -57,7 +64,8 @@ def main() -> None:
     if arguments.source:
         try:
             run = Run.load(arguments.source)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            suite = SUITES[suite_of(run.results[0].cell.op)]
+        except (OSError, ValueError, LookupError, TypeError) as error:
             sys.exit(f"compare: cannot read a run from {arguments.source}: {error!r}")
     else:
         names = [name for name in ROSTER if name in arguments.contenders]
@@ -68,9 +76,9 @@ def main() -> None:
                 run = run_cells(cells, names, arguments.jobs, folder / "results.json")
         except WorkerLost as error:
             sys.exit(f"compare: cannot measure: {error}")
-    (folder / "report.md").write_text(markdown(run))
+    (folder / "report.md").write_text(suite.markdown(run))
     plots = draw_plots(run, folder)
-    print(f"\n{summary(run)}\n\nWrote", folder / "report.md", *plots)
+    print(f"\n{suite.summary(run)}\n\nWrote", folder / "report.md", *plots)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import torch
 
+from formula_operations import FORMULAS
+from fused_operations import FUSED
 from operation import Operand, Operation
 from plain_operations import PLAIN
+from selection_operations import ROUTERS, SAMPLERS
 
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 
@@ -16,19 +19,21 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 
-def forward_ops(operations: Iterable[Operation]) -> dict[str, Operation]:
+def _forward(operations: Iterable[Operation]) -> dict[str, Operation]:
     return {operation.name: operation for operation in operations}
 
 
-def backward_ops(operations: Iterable[Operation]) -> dict[str, Operation]:
+def _backward(operations: Iterable[Operation]) -> dict[str, Operation]:
     return {f"{each.name}_{each.gradient_pass}": each for each in operations if each.gradient_pass}
 
 
-# By the names that cells have for them.
-DEFINITIONS = forward_ops(PLAIN) | backward_ops(PLAIN)
+_ALL = (*PLAIN, *FUSED, *FORMULAS, *SAMPLERS, *ROUTERS.values())
 
-FORWARD = tuple(forward_ops(PLAIN))
-BACKWARD = tuple(backward_ops(PLAIN))
+# By the names that cells have for them.
+DEFINITIONS = _forward(_ALL) | _backward(_ALL)
+
+FORWARD = tuple(_forward(PLAIN))
+BACKWARD = tuple(_backward(PLAIN))
 OPERATIONS = FORWARD + BACKWARD
 
 
@@ -167,6 +172,29 @@ def default_cells() -> list[Cell]:
         Cell("cross_entropy_with_gradient", "f32", 4096, 128256),
     ]
     return list(dict.fromkeys(cells))
+
+
+# Each is 1 GiB in bf16, or a little more.
+FUSED_SHAPES = ((131072, 4096), (10752, 50257), (4096, 131072))
+
+
+def fused_cells(
+    shapes: Sequence[tuple[int, int]] = FUSED_SHAPES, routed_rows: Sequence[int] = (1, 512, 16384)
+) -> list[Cell]:
+    """The fused operations, the example formulas and the selections."""
+    return [
+        *_cells(_forward(SAMPLERS), (1, 32), [128256], "f32"),
+        *(
+            Cell(router.name, "f32", rows, experts)
+            for experts, router in ROUTERS.items()
+            for rows in routed_rows
+        ),
+        *_grid(_forward(FUSED + FORMULAS), shapes),
+        *_grid(_backward(FUSED + FORMULAS), shapes),
+    ]
+
+
+FUSED_QUICK = tuple(fused_cells(FUSED_SHAPES[:1], routed_rows=[512]))
 
 
 def select(

@@ -34,7 +34,7 @@ class Values(NamedTuple):
     tolerance: float
 
     def check(self, result: Tensor) -> None:
-        sampled = _bits(torch.atleast_1d(result))[self.indices].view(result.dtype)
+        sampled = _bits(result if result.ndim else result[None])[self.indices].view(result.dtype)
         difference = (sampled.double() - self.values).abs()
         # A sum that cancels is as uncertain as its terms, so the row's mean size counts too.
         scale = self.values.abs() + self.values.abs().mean(-1, keepdim=True)
@@ -81,7 +81,7 @@ def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
         if result.has_rows:
             indices, values = rows, exact[result][rows] if is_whole else exact[result]
         else:
-            summed = torch.atleast_1d(sums[result])
+            summed = sums[result].reshape(-1)
             indices = _sample(len(summed), SAMPLED_COLUMNS, device)
             values = summed[indices]
         # A gradient may come from what the forward saved in the cell's dtype.

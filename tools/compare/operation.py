@@ -1,7 +1,7 @@
 """What defines an operation. Its operands, bytes and checks all follow from that."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -43,9 +43,6 @@ class Operand:
 
     def gradient(self) -> "Operand":
         return Operand(f"d{self.name}", self.axes, self.dtype)
-
-    def without_gradient(self) -> "Operand":
-        return replace(self, has_gradient=False)
 
     @property
     def is_matrix(self) -> bool:

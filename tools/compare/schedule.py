@@ -40,7 +40,8 @@ def run_cells(cells: Sequence[Cell], names: Sequence[str], jobs: int, path: Path
     run = Run(gpu, versions, unreached)
     run.save(path)
 
-    timer.worker.start("fill_caches", REHEARSAL, names)
+    needed = [name for name in names if any(name in each for each in entrants.values())]
+    timer.worker.start("fill_caches", REHEARSAL, needed)
     exclusions = _fill_caches(entrants, compilers, free_bytes - len(compilers) * CONTEXT_BYTES)
     timer.finish_rehearsal()
     for index, cell in enumerate(cells):

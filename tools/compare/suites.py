@@ -1,0 +1,27 @@
+"""Each suite's cells and report."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import fused_report
+import report
+from cells import FUSED_QUICK, QUICK, Cell, default_cells, fused_cells
+from results import Run
+
+
+class Suite(NamedTuple):
+    cells: Sequence[Cell]
+    quick: Sequence[Cell]
+    markdown: Callable[[Run], str]
+    summary: Callable[[Run], str]
+
+
+SUITES = {
+    "default": Suite(default_cells(), QUICK, report.markdown, report.summary),
+    "fused": Suite(fused_cells(), FUSED_QUICK, fused_report.markdown, fused_report.summary),
+}
+
+
+def suite_of(op: str) -> str:
+    """An operation is in one suite only, so a file of results need not name its own."""
+    return {cell.op: name for name, suite in SUITES.items() for cell in suite.cells}[op]
