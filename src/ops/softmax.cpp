@@ -24,23 +24,26 @@ Value within_length(ProgramBuilder& p, Value x, double otherwise) {
   return p.has("length") ? where(less(p.column_index(), p.input("length")), x, otherwise) : x;
 }
 
+Shifted shift(ProgramBuilder& p, Value logits, Value rate) {
+  const Value x = within_length(p, logits, -infinity);
+  const auto [max, sum] = row_max_sum_exp(x, rate.named("rate"));
+  return {(x - max.named("peak")) * rate, sum};
+}
+
+// The scale's size applies after the maximum is subtracted, so that scale * x cannot overflow.
 Shifted shift(ProgramBuilder& p) {
   const Value scale = scale_of(p);
   if (p.has("mask")) {
-    const Value scaled = p.input("x") * scale;
-    const Value x = within_length(p, scaled + p.input("mask"), -infinity);
-    const auto [max, sum] = row_max_sum_exp(x);
-    return {x - max.named("peak"), sum};
+    // With a rate below 1, it would be the mask that overflows.
+    const Value rate = maximum(abs(scale), 1);
+    const Value scaled = p.input("x") * (scale / rate);
+    return shift(p, scaled + p.input("mask") * (1 / rate), rate);
   }
-  // The scale's size applies after the maximum is subtracted, so that scale * x cannot overflow.
   const Value direction = sign(scale).named("direction");
   // A rate of 0 would turn the -inf past the length into NaN. The direction is 0 then anyway.
-  const Value size =
+  const Value rate =
       p.has("length") ? maximum(abs(scale), std::numeric_limits<float>::min()) : abs(scale);
-  const Value rate = size.named("rate");
-  const Value x = within_length(p, p.input("x") * direction, -infinity);
-  const auto [max, sum] = row_max_sum_exp(x, rate);
-  return {(x - max.named("peak")) * rate, sum};
+  return shift(p, p.input("x") * direction, rate);
 }
 
 void softmax(ProgramBuilder& p) {

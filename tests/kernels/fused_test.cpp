@@ -81,10 +81,23 @@ TEST_CASE("softmax with a temperature, a mask and a length", "[fused]") {
 }
 
 TEST_CASE("a temperature of 0 leaves only the largest", "[fused]") {
-  const Case test{"softmax",  {4},
-                  DType::f32, {{"temperature", "true"}},
-                  {},         {{"x", by_column({1, 3, 3, 2})}, {"temperature", all(0)}}};
+  Case test{.op = "softmax",
+            .shape = {4},
+            .options = {{"temperature", "true"}},
+            .values = {{"x", by_column({1, 3, 3, 2})},
+                       {"temperature", all(0)},
+                       {"mask", by_column({0, -inf, 0, 0})}}};
   CHECK(run(test)["y"] == std::vector<double>{0, 0.5, 0.5, 0});
+  test.options["mask"] = "true";
+  CHECK(run(test)["y"] == std::vector<double>{0, 0, 1, 0});
+}
+
+TEST_CASE("a row that is all masked with the lowest float is uniform", "[fused]") {
+  const Values lowest = all(std::numeric_limits<float>::lowest());
+  const Case test{"softmax",          {4},
+                  DType::f32,         {{"mask", "true"}},
+                  {{"scale", 0.125}}, {{"x", all(0)}, {"mask", lowest}}};
+  CHECK(run(test)["y"] == std::vector<double>(4, 0.25));
 }
 
 TEST_CASE("entropy beside a large maximum, and among -inf", "[fused]") {
