@@ -1,5 +1,6 @@
 // What reinforcement learning and distillation ask of softmax distributions.
 #include <limits>
+#include <numbers>
 
 #include "ops/logits.hpp"
 
@@ -18,9 +19,6 @@ Value log_probability(Value x, const MaxSumExp& softmax, Value rate) {
   const Value shifted = x - softmax.max;
   return (constant_of(rate) ? shifted : shifted * rate) - log_sum;
 }
-
-// A probability of 0 then makes its term 0, and not NaN.
-Value finite(Value logarithm) { return maximum(logarithm, Limits::lowest() / 4); }
 
 class TokenLogprob {
  public:
@@ -85,33 +83,39 @@ void kl_divergence(ProgramBuilder& p) {
   p.output("dother", (exp(log_q) - mass) * upstream);
 }
 
+// The same in base 2, which is the GPU's own. It stays finite, so a probability of 0 adds 0.
+Value finite_log2_probability(Value x, Value rate) {
+  const auto [max, sum] = row_max_sum_exp(x, rate);
+  const Value log_sum = (log(sum) * std::numbers::log2e).named("log_sum");
+  const Value slope = minimum(rate * std::numbers::log2e, x.builder->constant(Limits::max()));
+  return maximum((x - max) * slope - log_sum, Limits::lowest() / 4);
+}
+
 // The mixture is known only after both sums of exponentials, so this takes two exchanges.
 void js_divergence(ProgramBuilder& p) {
   struct Side {
     const char* gradient;
     Value share;
     Value log_mass;
-    Value mass = exp(log_mass);
+    Value mass = apply(Function::exp2, {log_mass});
   };
   const Value rate = rate_of(p);
-  const auto side = [&](const char* logits, const char* gradient, Value share) {
-    const Value x = p.input(logits);
-    return Side{gradient, share, finite(log_probability(x, row_max_sum_exp(x, rate), rate))};
-  };
-  const Side sides[]{side("x", "dx", p.input("beta")),
-                     side("other", "dother", 1 - p.input("beta"))};
+  const Side sides[]{
+      {"dx", p.input("beta"), finite_log2_probability(p.input("x"), rate)},
+      {"dother", 1 - p.input("beta"), finite_log2_probability(p.input("other"), rate)}};
   const Value first_part = sides[0].mass * sides[0].share + Limits::min();
   const Value mixture = sides[1].mass * sides[1].share + first_part;
-  const Value log_mixture = apply(Function::quick_log, {mixture}).named("log_mixture");
+  const Value log_mixture = apply(Function::quick_log2, {mixture}).named("log_mixture");
 
   std::optional<Value> total;
   for (const auto& [gradient, share, log_mass, mass] : sides) {
     const Value log_ratio = log_mass - log_mixture;
-    const Value kl = row_sum(mass * log_ratio).named("kl");
-    total = total ? *total + kl * share : kl * share;
+    const Value bits = row_sum(mass * log_ratio).named("bits");
+    const Value to_nats = share * std::numbers::ln2;
+    total = total ? *total + bits * to_nats : bits * to_nats;
     if (!p.has(gradient)) continue;
-    const Value weight = upstream_of(p, rate) * share;
-    p.output(gradient, mass * (log_ratio - kl) * weight);
+    const Value weight = upstream_of(p, rate) * to_nats;
+    p.output(gradient, mass * (log_ratio - bits) * weight);
   }
   p.output("y", total.value());
 }

@@ -187,6 +187,8 @@ class Planner {
                         .is_heavy = is_intense || sums_by_column};
     tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
     tuning_.thread_bytes *= matrices;
+    // Each element then takes a register, and another for its group's maximum.
+    if (has_groups_ && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
 
     // The table's block sizes assume the table's share for each thread, and room for it.
     const bool sums_columns = access == Access::accumulate;

@@ -23,6 +23,12 @@ constexpr int most_held_keys = 32;
 // That the first block of a cluster has room to receive.
 constexpr int most_sent_keys = 4096;
 
+// Merging more takes as long as the cluster saves.
+constexpr int most_winners_to_merge = 256;
+
+// One of 16 is an eighth quicker for one row, but 32 of them take two waves.
+constexpr int largest_default_cluster = 8;
+
 int power_of_two_from(std::int64_t value) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(value, 1 << 20)));
 }
@@ -79,8 +85,8 @@ class SelectionPlanner {
   // With four threads or more for each winner, about two elements for each clear the bar.
   void spread_over_blocks() {
     require(choices_.rows_per_block.value_or(1) == 1, "a streamed row has a block to itself");
-    const int wanted_vectors =
-        choices_.vectors_per_thread.value_or(std::min(16, 32 / plan_.vector_width));
+    const int wanted_vectors = choices_.vectors_per_thread.value_or(
+        plan_.vector_width == 1 ? 16 : std::min(8, 56 / plan_.vector_width));
     // A thread has a word with a bit for each of its elements.
     require(wanted_vectors * plan_.vector_width < 64,
             "a thread can take fewer than 64 elements at a time");
@@ -90,13 +96,12 @@ class SelectionPlanner {
         choices_.threads_per_row.value_or(std::max({for_row, for_winners, 64}));
     require(threads >= warp_size, "a streamed row needs at least 32 threads");
 
-    const int blocks =
-        problem_.regime == Regime::few_rows
-            ? power_of_two_from(divide_up(vectors_, std::int64_t{threads} * wanted_vectors))
-            : 1;
+    const bool spreads = problem_.regime == Regime::few_rows && k_ <= most_winners_to_merge;
+    const std::int64_t blocks =
+        spreads ? divide_up(vectors_, std::int64_t{threads} * wanted_vectors) : 1;
     const auto most_blocks = static_cast<int>(std::bit_floor<unsigned>(most_sent_keys / k_));
-    plan_.cluster =
-        choices_.cluster.value_or(std::min({blocks, most_blocks, problem_.max_cluster}));
+    plan_.cluster = choices_.cluster.value_or(
+        std::min({power_of_two_from(blocks), largest_default_cluster, problem_.max_cluster}));
     require(plan_.cluster <= most_blocks, "cluster times k must be at most 4096");
 
     const std::int64_t share = divide_up(vectors_, std::int64_t{threads} * plan_.cluster);

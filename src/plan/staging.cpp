@@ -20,7 +20,7 @@ class Stager {
 
   void choose(const Tuning& tuning) {
     choose_margin();
-    choose_fences();
+    choose_fences(tuning);
     if (plan_.storage == Storage::streamed) {
       choose_stash();
     } else if (problem_.regime == Regime::few_rows) {
@@ -58,8 +58,13 @@ class Stager {
   // Given a longer stretch, ptxas starts work on more vectors than it has registers for, and
   // spills. Each stretch waits for its per-column loads anew, so there should be few. With a
   // margin, those loads take twice the registers.
-  void choose_fences() {
-    const int usual = (plan_.margin > 0 ? 1 : 4) * (plan_.vectors_per_thread > 8 ? 2 : 1);
+  void choose_fences(const Tuning& tuning) {
+    const bool is_long = plan_.vectors_per_thread > 8;
+    const int with_margin = tuning.fenced_with_margin * (is_long ? 2 : 1);
+    const int usual = plan_.margin > 0                     ? with_margin
+                      : is_long && plan_.vector_width == 4 ? 16
+                      : is_long                            ? 8
+                                                           : 4;
     plan_.fenced_vectors = std::max(1, usual >> std::min(problem_.spills, fencing_replans));
   }
 
@@ -104,7 +109,8 @@ class Stager {
     const bool is_starved = plan_.cluster > 1 ? plan_.cluster < problem_.target->max_cluster
                                               : sm_bytes < enough && plan_.vectors_per_thread > 2;
     plan_.prefetch = Prefetch::before_stores;
-    if (is_starved) plan_.prefetched_inputs = cost_.matrices;
+    // A weight that is read from around its vectors makes a turn longer still.
+    if (is_starved || plan_.margin > 0) plan_.prefetched_inputs = cost_.matrices;
     if (plan_.cluster > 1 && sm_bytes > 96 * kib) plan_.prefetched_inputs = 1;
     if (plan_.prefetched_inputs > 0)
       plan_.reasons.emplace_back("L2 fetches a block's next rows early.");

@@ -23,20 +23,20 @@ constexpr Regime few = Regime::few_rows;
 
 // The first rule that matches holds. docs/performance.md tells how they are derived. The numbers
 // are the members of Tuning: bytes for a thread; threads, tiles and short rows' threads for a
-// block; working and holding registers; bytes to prefetch.
+// block; working and holding registers; bytes to prefetch; vectors between fences.
 constexpr std::array rules{
     // Two vectors leave a thread room for their weight and bias.
     Rule{Access::hold, many, 512, {32, 256, 1, 128, 48, 32, 2 * mib}, &Traits::is_weighted},
     // Where the issue slots are busy, fewer threads with more each spend fewer of them on
     // exchanges.
     Rule{Access::hold, many, 32 * kib, {128, 128, 1, 128, 48}, &Traits::is_heavy},
-    Rule{Access::hold, many, 256 * kib, {256, 128, 1, 128, 40}, &Traits::is_heavy},
+    Rule{Access::hold, many, 256 * kib, {256, 128, 1, 128, 40, 0, 2 * mib, 4}, &Traits::is_heavy},
     Rule{Access::hold, many, any, {256, 256, 1, 128, 48, 0, 3 * mib}, &Traits::is_heavy},
     Rule{Access::read_once, many, any, {256, 128, 1, 128, 32}, &Traits::is_heavy},
     // And the arithmetic of one block must overlap the loads of another.
-    Rule{Access::accumulate, many, 32 * kib, {128, 256, 1, 256, 64, 48}, &Traits::is_heavy},
-    Rule{Access::accumulate, many, 384 * kib, {192, 128, 1, 128, 72}, &Traits::is_heavy},
-    Rule{Access::accumulate, many, 1 * mib, {192, 256, 1, 128, 72}, &Traits::is_heavy},
+    Rule{Access::accumulate, many, 32 * kib, {128, 256, 1, 256, 64, 48, 0, 4}, &Traits::is_heavy},
+    Rule{Access::accumulate, many, 384 * kib, {224, 128, 1, 128, 72, 0, 0, 4}, &Traits::is_heavy},
+    Rule{Access::accumulate, many, 1 * mib, {192, 256, 1, 128, 72, 0, 0, 4}, &Traits::is_heavy},
 
     // L2 should run just far enough ahead to hide memory's latency: at 8 MiB it drops rows before
     // their turn. Clusters wait longer in the exchange, so they need more in flight.

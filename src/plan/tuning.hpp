@@ -36,6 +36,7 @@ struct Tuning {
   int working_registers;         // for addresses, states and the vector at hand
   int holding_registers = 0;     // up to which the per-column inputs are held with the row
   int prefetch_bytes = 2 << 20;  // by which L2 runs ahead of the rows that are at work
+  int fenced_with_margin = 1;  // vectors between two fences, if their per-column inputs are shifted
 };
 
 // `row_bytes` counts all matrix inputs.

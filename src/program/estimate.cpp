@@ -116,7 +116,7 @@ bool is_close_call(Estimate a, Estimate b) {
 
 // Functions whose worst case lies inside an argument's range, and not at one of its ends.
 bool has_pole_in_reach(Function function, const std::array<Estimate, 3>& arguments) {
-  const bool is_singular = function == Function::log || function == Function::quick_log ||
+  const bool is_singular = function == Function::log || function == Function::quick_log2 ||
                            function == Function::rsqrt || function == Function::sqrt ||
                            function == Function::pow;
   if (function == Function::divide) return is_close_call(arguments[1], {});

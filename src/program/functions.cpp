@@ -16,7 +16,7 @@ double four_ulps(Args /*unused*/) { return 4; }
 // The device rounds x log2(e), and the power magnifies that by x.
 double exp_ulps(Args x) { return 2 + std::abs(x[0]); }
 double sigmoid_ulps(Args x) { return 4 + std::max(0.0, -x[0]); }
-double quick_log_ulps(Args x) { return 3 + 3 / std::abs(std::log(x[0])); }
+double quick_log2_ulps(Args x) { return 3 + 3 / std::abs(std::log2(x[0])); }
 
 double truth(bool holds) { return holds ? 1 : 0; }
 double larger(double a, double b) { return a > b || std::isnan(a) ? a : b; }
@@ -25,7 +25,7 @@ double sign(Args x) { return x[0] == 0 || std::isnan(x[0]) ? x[0] : std::copysig
 using enum Typing;
 
 // In the order of the enumerators.
-constexpr std::array<FunctionInfo, 33> functions{{
+constexpr std::array<FunctionInfo, 34> functions{{
     {"+", 5, arithmetic, [](Args x) { return x[0] + x[1]; }},
     {"-", 5, arithmetic, [](Args x) { return x[0] - x[1]; }},
     {"*", 6, arithmetic, [](Args x) { return x[0] * x[1]; }},
@@ -48,8 +48,9 @@ constexpr std::array<FunctionInfo, 33> functions{{
     {"round", 0, real, [](Args x) { return std::rint(x[0]); }},
     {"floor", 0, real, [](Args x) { return std::floor(x[0]); }},
     {"exp", 0, real, [](Args x) { return std::exp(x[0]); }, exp_ulps, 2},
+    {"exp2", 0, real, [](Args x) { return std::exp2(x[0]); }, two_ulps},
     {"log", 0, real, [](Args x) { return std::log(x[0]); }, two_ulps, 20},
-    {"quick_log", 0, real, [](Args x) { return std::log(x[0]); }, quick_log_ulps, 2},
+    {"quick_log2", 0, real, [](Args x) { return std::log2(x[0]); }, quick_log2_ulps},
     {"sqrt", 0, real, [](Args x) { return std::sqrt(x[0]); }, two_ulps, 4},
     {"rsqrt", 0, real, [](Args x) { return 1 / std::sqrt(x[0]); }, two_ulps, 4},
     {"pow", 0, real, [](Args x) { return std::pow(x[0], x[1]); }, four_ulps, 40},

@@ -33,8 +33,9 @@ enum class Function {
   round,
   floor,
   exp,
+  exp2,
   log,
-  quick_log,  // with an absolute error near 1, and -inf below the smallest normal number
+  quick_log2,  // with an absolute error near 1, and -inf below the smallest normal number
   sqrt,
   rsqrt,
   pow,

@@ -32,8 +32,9 @@ std::optional<Value> derivative(Function function, Value x, Value y) {
     case Function::negate: return x.builder->constant(-1);
     case Function::abs: return sign(x);
     case Function::exp: return y;
-    case Function::log:
-    case Function::quick_log: return 1 / x;
+    case Function::exp2: return y * std::numbers::ln2;
+    case Function::log: return 1 / x;
+    case Function::quick_log2: return std::numbers::log2e / x;
     case Function::sqrt: return 0.5 / y;
     case Function::rsqrt: return y * y * (y * -0.5);
     case Function::tanh: return 1 - y * y;

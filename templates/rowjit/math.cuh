@@ -87,8 +87,9 @@ ROWJIT_DEVICE float sign(float x) { return x > 0 ? 1.0F : x < 0 ? -1.0F : x; }
 ROWJIT_DEVICE float round(float x) { return ptx::round(x); }
 ROWJIT_DEVICE float floor(float x) { return ptx::floor(x); }
 ROWJIT_DEVICE float exp(float x) { return ptx::exp2(x * log2_e); }
+ROWJIT_DEVICE float exp2(float x) { return ptx::exp2(x); }
 ROWJIT_DEVICE float log(float x) { return ptx::log(x); }
-ROWJIT_DEVICE float quick_log(float x) { return ptx::log2(x) * (1 / log2_e); }
+ROWJIT_DEVICE float quick_log2(float x) { return ptx::log2(x); }
 ROWJIT_DEVICE float sqrt(float x) { return ptx::sqrt(x); }
 ROWJIT_DEVICE float rsqrt(float x) { return ptx::rsqrt(x); }
 ROWJIT_DEVICE float pow(float x, float exponent) { return ptx::pow(x, exponent); }
@@ -130,8 +131,9 @@ ROWJIT_VECTOR_FUNCTION(sign)
 ROWJIT_VECTOR_FUNCTION(round)
 ROWJIT_VECTOR_FUNCTION(floor)
 ROWJIT_VECTOR_FUNCTION(exp)
+ROWJIT_VECTOR_FUNCTION(exp2)
 ROWJIT_VECTOR_FUNCTION(log)
-ROWJIT_VECTOR_FUNCTION(quick_log)
+ROWJIT_VECTOR_FUNCTION(quick_log2)
 ROWJIT_VECTOR_FUNCTION(sqrt)
 ROWJIT_VECTOR_FUNCTION(rsqrt)
 ROWJIT_VECTOR_FUNCTION(pow)

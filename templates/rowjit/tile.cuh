@@ -78,7 +78,14 @@ struct Slot {
 
   template <class T>
   ROWJIT_DEVICE void store(const Matrix<T>& matrix, const Vec<float, Width>& values) const {
-    Packed<T, Width>::pack(values).store_global(matrix.row(row) + column);
+    const auto packed = Packed<T, Width>::pack(values);
+    // NVVM may split the last plain store into words. That hardly counts among many, and plain ones
+    // are scheduled better.
+    if constexpr (Plan::vectors_per_thread < 8) {
+      packed.store_global(matrix.row(row) + column);
+    } else {
+      packed.store(matrix.row(row) + column);
+    }
   }
 
   template <class T>
