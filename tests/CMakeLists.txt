@@ -125,9 +125,11 @@ rowjit_skipped_test(gpu.synccheck.crowded "synccheck faults on many clusters of 
 
 # The manual's examples
 
-add_executable(example_inspect ../docs/examples/inspect.cpp)
-target_link_libraries(example_inspect PRIVATE rowjit::rowjit)
-rowjit_test(host.example example_inspect)
+foreach(example IN ITEMS inspect formula)
+  add_executable(example_${example} ../docs/examples/${example}.cpp)
+  target_link_libraries(example_${example} PRIVATE rowjit::rowjit)
+  rowjit_test(host.example.${example} example_${example})
+endforeach()
 
 find_path(ROWJIT_CUDA_CRT_DIR crt/host_defines.h HINTS ${ROWJIT_CUDA_INCLUDE_DIR})
 find_library(ROWJIT_CUDART cudart_static HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)

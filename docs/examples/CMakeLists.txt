@@ -7,6 +7,9 @@ find_package(rowjit REQUIRED)
 add_executable(inspect inspect.cpp)
 target_link_libraries(inspect PRIVATE rowjit::rowjit)
 
+add_executable(formula formula.cpp)
+target_link_libraries(formula PRIVATE rowjit::rowjit)
+
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   add_executable(softmax softmax.cpp)

@@ -146,6 +146,14 @@ TEST_CASE("a backward adds no exchange to a norm") {
   }
 }
 
+TEST_CASE("the manual shows its examples as they are") {
+  const std::filesystem::path docs = std::filesystem::path(ROWJIT_SOURCE_DIR) / "docs";
+  const std::string page = detail::read_file(docs / "formulas.md", 1 << 20);
+  for (const char* file : {"gated_rms_norm.row", "focal_loss.row", "sink_softmax.row"}) {
+    CHECK_THAT(page, containing(Formula::load(docs / "examples/formulas" / file).text()));
+  }
+}
+
 TEST_CASE("files as people save them") {
   const std::string plain = "in x[rows, cols], w[cols]\nout y = x * w";
   const auto kernel = [](const Formula& formula) {
