@@ -4,10 +4,11 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cd "$root"
 
-# Other versions format differently and have other checks.
+# Other versions format differently and have other checks. clang-tidy 22 is also four times as quick
+# as earlier ones, because it skips the declarations of system headers.
 needs=()
 has clang-format-14 || needs+=(clang-format-14)
-has clang-tidy-14 || needs+=(clang-tidy-14)
+has clang-tidy-22 || needs+=(clang-tidy-22)
 has git || needs+=(git)
 install_packages "${needs[@]}"
 pip_install ruff==0.14.0 mypy==1.18.2 numpy
@@ -26,11 +27,15 @@ files '*.py' '*.pyi' ':!tests' | xargs -0 "$python" -m mypy &
 mypy=$!
 
 echo "clang-tidy"
-tidy() { clang-tidy-14 --quiet --config-file=.clang-tidy "$@" 2> >(grep -v 'warnings generated' >&2); }
+# The sanitizers' headers come with the compiler that builds the tests.
+sanitizer_headers=$("${CXX:-g++}" -print-file-name=include)
+tidy() {
+  clang-tidy-22 --quiet --config-file=.clang-tidy --extra-arg="-idirafter$sanitizer_headers" "$@" \
+    2> >(grep -v 'warnings generated' >&2)
+}
 export -f tidy
-# Without fmt's definitions, which are not checked anyway, a file takes a third less time.
-files '*.cpp' ':!src/python' |
-  xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build --extra-arg=-UFMT_HEADER_ONLY "$0"'
+export sanitizer_headers
+files '*.cpp' ':!src/python' | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build "$0"'
 
 # pip builds the Python module, so build/ has no commands for it.
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
@@ -40,8 +45,11 @@ tidy src/python/*.cpp -- -std=c++20 -Iinclude -isystem "$(python_include_dir)" \
 # The device library is checked as the emulator builds it, through kernels that use every header.
 build/rowjit source layer_norm --cols 50257 --dtype bf16 --cluster 4 -o build/lint_held.cpp
 build/rowjit source rms_norm_backward --cols 4000000 --dtype bf16 -o build/lint_streamed.cpp
+build/rowjit source topk --cols 50257 --dtype f32 --rows 1 --set k=50 -o build/lint_topk.cpp
+build/rowjit source gated_rms_norm_backward --cols 50257 --dtype bf16 -o build/lint_shifted.cpp
+build/rowjit source quantized_rms_norm --cols 999 --dtype bf16 --set group_scale=true \
+  -o build/lint_groups.cpp
 # All kernels of a program take the same parameters, whether they need them or not.
-tidy --checks=-misc-unused-parameters build/lint_held.cpp build/lint_streamed.cpp \
-  -- -std=c++20 -Itests/emulator -Itemplates
+tidy --checks=-misc-unused-parameters build/lint_*.cpp -- -std=c++20 -Itests/emulator -Itemplates
 wait "$mypy"
 echo "lint passed"

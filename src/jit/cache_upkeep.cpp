@@ -81,7 +81,7 @@ Removed remove_entries(const fs::path& dir, Condemn condemn) {
 }  // namespace
 
 std::optional<fs::path> default_cache_dir() {
-  if (const fs::path dir = detail::environment("ROWJIT_CACHE_DIR"); !dir.empty()) return dir;
+  if (fs::path dir = detail::environment("ROWJIT_CACHE_DIR"); !dir.empty()) return dir;
   // The XDG specification has a relative path ignored.
   if (const fs::path xdg = detail::environment("XDG_CACHE_HOME"); xdg.is_absolute()) {
     return xdg / "rowjit";

@@ -33,7 +33,7 @@ struct ShortFloat {
 
   static double decode(unsigned bits) {
     const unsigned magnitude = bits & ~sign_bit;
-    if (magnitude > infinity || magnitude == nan) return std::numeric_limits<double>::quiet_NaN();
+    if (magnitude >= (Finite ? nan : infinity + 1)) return std::numeric_limits<double>::quiet_NaN();
     const int field = static_cast<int>(magnitude >> FractionBits);
     const unsigned significand = magnitude % implicit_bit + (field == 0 ? 0 : implicit_bit);
     const double value = magnitude == infinity

@@ -12,24 +12,10 @@ using Json = nlohmann::json;
 
 constexpr int max_depth = 16;
 
-// Windows PowerShell saves UTF-16. Outside comments rowjit's files are ASCII, so no more need
-// survive.
-std::string narrow(std::string bytes) {
-  const bool is_little = bytes.starts_with("\xff\xfe");
-  if (!is_little && !bytes.starts_with("\xfe\xff")) return bytes;
-  std::string text;
-  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    const char low = bytes[is_little ? i : i + 1];
-    const char high = bytes[is_little ? i + 1 : i];
-    text += high == 0 && static_cast<unsigned char>(low) < 0x80 ? low : '?';
-  }
-  return text;
-}
-
 }  // namespace
 
 Json parse_json(const std::string& bytes) {
-  const std::string text = narrow(bytes);
+  const std::string text = as_utf8(bytes);
   if (text.find('\0') != std::string::npos) reject("it is not text");
   std::vector<std::set<std::string>> open_objects;
   const auto inspect = [&](int depth, Json::parse_event_t event, const Json& value) {

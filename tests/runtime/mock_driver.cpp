@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -35,7 +36,7 @@ CUresult give(T* destination, Value value) {
 
 int device_count() {
   const char* pretended = std::getenv("MOCK_DEVICE_COUNT");
-  return pretended != nullptr ? std::atoi(pretended) : 1;
+  return pretended != nullptr ? std::stoi(pretended) : 1;
 }
 
 bool is_dependent(const CUlaunchConfig& config) {
@@ -117,7 +118,7 @@ CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
 
 CUresult cuDriverGetVersion(int* version) {
   const char* pretended = std::getenv("MOCK_DRIVER_VERSION");
-  return give(version, pretended != nullptr ? std::atoi(pretended) : 13000);
+  return give(version, pretended != nullptr ? std::stoi(pretended) : 13000);
 }
 
 CUresult cuGetErrorName(CUresult /*error*/, const char** name) { return give(name, "MOCK_ERROR"); }

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <future>
 #include <numeric>
 
 #include "cli/bench_suites.hpp"
@@ -18,6 +19,19 @@ using Json = nlohmann::ordered_json;
 
 constexpr int timing_length = 3;
 
+struct ColdKernel {
+  Kernel kernel;
+  std::chrono::duration<double, std::milli> time;
+};
+
+std::future<ColdKernel> start_compiling(const BenchCase& bench_case) {
+  return std::async(std::launch::async, [request = Workload::request_of(bench_case.choice)] {
+    const auto start = std::chrono::steady_clock::now();
+    Kernel kernel = Runtime({.use_disk_cache = false}).kernel(request);
+    return ColdKernel{std::move(kernel), std::chrono::steady_clock::now() - start};
+  });
+}
+
 class Bench {
  public:
   Bench() {
@@ -27,13 +41,9 @@ class Bench {
           "cols", "cluster", "us", "GB/s", "copy", "read", "share of ceiling");
   }
 
-  void measure(const BenchCase& bench_case) {
+  void measure(const BenchCase& bench_case, const Kernel& kernel, double cold_request_ms) {
     const Workload workload(gpu_, bench_case.choice);
     const Request& request = workload.request();
-
-    const auto start = std::chrono::steady_clock::now();
-    const Kernel kernel = Runtime({.use_disk_cache = false}).kernel(request);
-    const std::chrono::duration<double, std::milli> cold = std::chrono::steady_clock::now() - start;
     workload.verify(kernel);
 
     // The ceilings use x, from the boundary below it.
@@ -55,7 +65,7 @@ class Bench {
     Json result = kernel_json(request, kernel);
     result.update(Json{{"variant", bench_case.choice.variant()},
                        {"rows", *request.rows},
-                       {"cold_request_ms", cold.count()},
+                       {"cold_request_ms", cold_request_ms},
                        {"microseconds", seconds[0] * 1e6},
                        {"gb_per_s", speed},
                        {"copy_gb_per_s", copy_speed},
@@ -145,9 +155,14 @@ std::vector<BenchCase> cases_for(const KernelOptions& kernel, const std::string&
 void bench(const KernelOptions& kernel, const std::string& suite, const std::string& json_file) {
   const std::vector<BenchCase> cases = cases_for(kernel, suite);
   Bench bench;
-  for (const BenchCase& bench_case : cases) {
-    bench.measure(bench_case);
-    save_report(json_file, bench.report(), &bench_case == &cases.back());
+  // Each kernel compiles while the one before it is timed.
+  std::future<ColdKernel> next = start_compiling(cases.front());
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const ColdKernel cold = next.get();
+    const bool is_last = i + 1 == cases.size();
+    if (!is_last) next = start_compiling(cases[i + 1]);
+    bench.measure(cases[i], cold.kernel, cold.time.count());
+    save_report(json_file, bench.report(), is_last);
   }
   bench.summarize();
 }

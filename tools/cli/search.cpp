@@ -76,7 +76,7 @@ class Search {
   std::optional<Kernel> build(const PlanChoices& plan, const Checker& checker) const {
     Request request = workload_.request();
     request.plan = plan;
-    const Kernel kernel = runtime_.kernel(request);
+    Kernel kernel = runtime_.kernel(request);
     if (kernel.resources().spill_bytes > 0) return std::nullopt;
     try {
       checker.gpu.make_current();

@@ -75,13 +75,22 @@ std::size_t offset_for(const Request& request, const Operand& operand, bool is_f
   return request.alignment == Alignment::shifted ? 1 : 0;
 }
 
+std::int64_t bytes_of_row(const Request& request) {
+  return request.cols * static_cast<std::int64_t>(size_of(request.dtype));
+}
+
 }  // namespace
+
+Request Workload::request_of(const KernelChoice& choice) {
+  Request request = choice.request;
+  request.rows = request.rows.value_or(detail::divide_up(gibibyte, bytes_of_row(request)));
+  return request;
+}
 
 Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
     : gpu_(gpu), choice_(choice) {
-  Request& request = choice_.request;
-  const auto row_bytes = request.cols * static_cast<std::int64_t>(size_of(request.dtype));
-  request.rows = request.rows.value_or(detail::divide_up(gibibyte, row_bytes));
+  Request& request = choice_.request = request_of(choice);
+  const std::int64_t row_bytes = bytes_of_row(request);
   if (use == Use::timing && *request.rows < large_bytes / row_bytes) {
     const std::int64_t calls = large_bytes / (*request.rows * row_bytes);
     batches_ = 1 + static_cast<int>(std::clamp<std::int64_t>(calls, 4, most_calls));

@@ -22,6 +22,9 @@ class Workload {
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
 
+  // With its row count.
+  static Request request_of(const KernelChoice& choice);
+
   // As few rows of this kernel as make a fair check.
   static KernelChoice sample_of(KernelChoice choice);
 
