@@ -7,7 +7,7 @@
 int main() {
   rowjit::FormulaBuilder builder("l2");
   const rowjit::Expression input = builder.matrix("x");
-  builder.output("y", input / maximum(sqrt(sum(input * input)), builder.scalar("eps", 1e-12)));
+  builder.output("y", input / maximum(norm(input), builder.scalar("eps", 1e-12)));
   const rowjit::Formula l2 = builder.finish();
   std::printf("%s", l2.text().c_str());
 

@@ -73,6 +73,7 @@ class Expression {
   ROWJIT_FUNCTION(max)
   ROWJIT_FUNCTION(min)
   ROWJIT_FUNCTION(var)
+  ROWJIT_FUNCTION(norm)
   ROWJIT_FUNCTION(logsumexp)
   ROWJIT_FUNCTION(argmax)
   ROWJIT_FUNCTION(softmax)

@@ -30,6 +30,7 @@ struct OutputCheck {
   std::int64_t mismatches = 0;
   double largest_error = 0;  // absolute, among finite values
   std::optional<Mismatch> first_mismatch{};
+  std::int64_t unjudged = 0;  // elements that fp32 could make anything of, as next to a pole
 };
 
 // Compares what the outputs hold with what they should, and changes nothing. An element passes if

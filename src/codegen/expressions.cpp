@@ -11,9 +11,9 @@ namespace rowjit::detail {
 namespace {
 
 // Those that a built-in operation might want. A user's names end in an underscore, as no others do.
-constexpr std::array<std::string_view, 19> reserved{
-    "abs", "at",   "exp",   "floor", "infinity", "log",   "maximum", "minimum", "pow",  "round",
-    "row", "rows", "rsqrt", "sign",  "sqrt",     "store", "sums",    "tile",    "where"};
+constexpr std::array<std::string_view, 20> reserved{
+    "abs", "at",   "exp",   "floor", "infinity", "log",   "maximum", "minimum", "pow",   "round",
+    "row", "rows", "rsqrt", "sign",  "sqrt",     "store", "sums",    "tile",    "times", "where"};
 
 // Past this, an expression gets a variable, so that lines stay readable.
 constexpr std::size_t longest_expression = 90;
@@ -24,6 +24,29 @@ std::string type_of(const Operand& operand) {
   constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix", "PerGroup", "PerWinner"};
   return formatted("{}<{}{}>", shapes.at(static_cast<std::size_t>(operand.extent)),
                    operand.role == Role::input ? "const " : "", element_type(dtype));
+}
+
+// Those that must not be fused with an addition. Otherwise a value could be rounded in the pass
+// that finds its maximum and not in the next, and lie above that maximum.
+std::set<NodeId> unfused_products(const Program& program) {
+  const auto calls = [&](NodeId id, Function function) {
+    const auto* call = std::get_if<action::Apply>(&program.nodes[id].action);
+    return call != nullptr && call->function == function;
+  };
+  const auto is_sign = [&](NodeId id) { return calls(id, Function::sign); };
+  std::set<NodeId> products;
+  for (const Node& node : program.nodes) {
+    const auto* reduce = std::get_if<action::Reduce>(&node.action);
+    if (!node.is<action::Pick>() && (reduce == nullptr || reduce->reduction == Reduction::sum))
+      continue;
+    for (const NodeId id : program.sweep(node.arguments)) {
+      const Node& part = program.nodes[id];
+      const bool is_exact =
+          part.type == Type::integer || std::ranges::any_of(part.arguments, is_sign);
+      if (calls(id, Function::multiply) && !is_exact) products.insert(id);
+    }
+  }
+  return products;
 }
 
 std::string literal(Type type, double number) {
@@ -55,6 +78,7 @@ Expressions::Expressions(const Program& program, std::int64_t cols, Lines& out)
     : program_(program),
       cols_(cols),
       out_(out),
+      unfused_(unfused_products(program)),
       uses_(program.nodes.size()),
       variables_(program.nodes.size()) {
   // A per-row or scalar tensor leaves its plain name to the value that is loaded from it or stored
@@ -173,7 +197,11 @@ Expressions::Text Expressions::spell(NodeId id) {
                             ? formatted("sums.early[{}]", index)
                             : formatted("sum_terms<Plan>(sums, {})", index)};
           },
-          [&](action::Apply call) { return spell_call(call.function, node.arguments); },
+          [&](action::Apply call) {
+            constexpr FunctionInfo unfused{"times", 0, Typing::real, nullptr};
+            return spell_call(unfused_.contains(id) ? unfused : info_of(call.function),
+                              node.arguments);
+          },
           [&](action::Round round) {
             return Text{formatted("round_to<{}>({})", element_type(round.dtype),
                                   text_of(node.arguments[0]).code)};
@@ -190,8 +218,8 @@ Expressions::Text Expressions::spell(NodeId id) {
       node.action);
 }
 
-Expressions::Text Expressions::spell_call(Function function, const std::vector<NodeId>& arguments) {
-  const FunctionInfo& info = info_of(function);
+Expressions::Text Expressions::spell_call(const FunctionInfo& info,
+                                          const std::vector<NodeId>& arguments) {
   std::vector<std::string> parts;
   for (const NodeId argument : arguments) {
     const Text& text = text_of(argument);

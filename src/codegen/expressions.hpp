@@ -59,7 +59,7 @@ class Expressions {
 
   const char* mark() const { return program_.is_formula ? "_" : ""; }
   Text spell(NodeId id);
-  Text spell_call(Function function, const std::vector<NodeId>& arguments);
+  Text spell_call(const FunctionInfo& info, const std::vector<NodeId>& arguments);
   Text declare(NodeId id, const Text& text);
   Text declare_pick(NodeId id);
   const Text& text_of(NodeId id);
@@ -70,6 +70,7 @@ class Expressions {
   Lines& out_;
   Identifiers identifiers_;
   std::vector<std::string> parameters_;
+  std::set<NodeId> unfused_;
   std::vector<int> uses_;
   std::vector<std::string> variables_;
   std::map<NodeId, Text> texts_;

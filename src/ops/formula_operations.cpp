@@ -35,9 +35,9 @@ class Names {
 };
 
 // A dtype that is declared is the only one that will do, but either integer serves for the other.
-Operand declared(const Statement& statement, Operand operand) {
-  if (statement.dtype) operand.dtype = statement.dtype;
-  if (statement.dtype && !is_integer(*statement.dtype)) operand.dtypes = {*statement.dtype};
+Operand declared(std::optional<DType> dtype, Operand operand) {
+  if (dtype) operand.dtype = dtype;
+  if (dtype && !is_integer(*dtype)) operand.dtypes = {*dtype};
   return operand;
 }
 
@@ -47,7 +47,7 @@ Operand number_operand(const Statement& input) {
     fault_at(input.place, "a scalar input is f32 or i64, not {}", name_of(*input.dtype));
   }
   if (const double usual = input.default_value.value_or(0);
-      is_whole && usual != std::trunc(usual)) {
+      is_whole && (usual != std::trunc(usual) || std::abs(usual) > 0x1p53)) {
     fault_at(input.place, "{} is an integer, but its default is {}", input.name, usual);
   }
   const double default_value =
@@ -61,7 +61,7 @@ Operand input_operand(const Statement& input) {
   if (varies_by_column(*input.extent) && input.dtype && is_integer(*input.dtype)) {
     fault_at(input.place, "only a per-row input or a scalar can be {}", name_of(*input.dtype));
   }
-  Operand operand = declared(input, tensor_input(input.name, *input.extent, ""));
+  Operand operand = declared(input.dtype, tensor_input(input.name, *input.extent, ""));
   operand.may_be_shared = input.extent == Extent::per_row;
   return operand;
 }
@@ -86,13 +86,23 @@ std::vector<Operand> inputs_of(const Syntax& syntax) {
   return inputs;
 }
 
+// That of the cast in `out y = i8(x)`.
+std::optional<DType> final_cast(const Statement& output) {
+  const Piece& last = output.value.back();
+  for (const DType dtype :
+       {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::i8}) {
+    if (last.kind == Piece::Kind::call && last.name == name_of(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
 Operand output_operand(const FormulaOutput& output) {
   Operand operand = tensor_output(output.statement->name, output.extent, "");
   const Type type = output.value.type();
-  if (type == Type::boolean) operand.dtype = DType::boolean;
-  if (type == Type::boolean) operand.dtypes = {DType::boolean};
-  if (type == Type::integer && output.extent == Extent::per_row) operand.dtype = DType::i64;
-  return declared(*output.statement, operand);
+  if (output.extent == Extent::scalar) operand.dtype = DType::f32;
+  if (output.extent == Extent::per_row && type == Type::integer) operand.dtype = DType::i64;
+  const auto implied = type == Type::boolean ? DType::boolean : final_cast(*output.statement);
+  return declared(output.statement->dtype ? output.statement->dtype : implied, operand);
 }
 
 // Only what passes through a float can have a gradient.

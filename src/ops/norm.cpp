@@ -115,7 +115,9 @@ Operation quantized(OperationInfo info, Norm norm) {
       DType::f32, tensor_output("group_scale", Extent::per_group, "fitted to each 128 columns"))));
   info.operands.push_back(usually_absent(shareable(row_input("static_scale", "not fitted"))));
   // A scale that was rounded for its output would not be the one that was used.
-  for (Operand& scale : std::span(info.operands).last(3)) scale.dtypes = {DType::f32};
+  for (Operand& operand : info.operands) {
+    if (operand.name.ends_with("scale")) operand.dtypes = {DType::f32};
+  }
 
   const auto define = [norm](ProgramBuilder& p) {
     const Normalized normalized = norm(p);

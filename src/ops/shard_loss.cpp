@@ -1,5 +1,7 @@
 // Cross entropy over a vocabulary that is cut into shards: statistics of each shard, their merge,
 // and each shard's gradient. The formula is that of loss.cpp, without class weights.
+#include <algorithm>
+
 #include "ops/logits.hpp"
 
 namespace rowjit::detail {
@@ -107,7 +109,7 @@ std::vector<Operation> shard_loss_operations() {
   };
   std::vector<Operand> regularizers = regularizer_operands();
   const std::vector<Operand> of_gradient = joined(of_shard, regularizers);
-  regularizers.front().needs = "logit_sum";
+  std::ranges::find(regularizers, "label_smoothing", &Operand::name)->needs = "logit_sum";
 
   return {
       {{"cross_entropy_shard", "statistics of one shard of a vocabulary",

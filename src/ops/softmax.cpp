@@ -10,14 +10,16 @@ struct Shifted {
   Value sum;       // of exp(exponent)
 };
 
-constexpr double largest = std::numeric_limits<float>::max();
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-// At a temperature of 0, the largest logits share all of the probability.
+// At a temperature of 0, the largest logits share all of the probability. The limit is enough for
+// that, and still leaves a mask of the lowest float its effect.
 Value scale_of(ProgramBuilder& p) {
   if (!p.has("temperature")) return p.input("scale");
-  const Value quotient = p.input("scale") / p.input("temperature");
-  return minimum(maximum(quotient, -largest), p.constant(largest)).named("row_scale");
+  constexpr double limit = 0x1p40;
+  const Value without_negative_zero = p.input("temperature") + 0.0;
+  const Value quotient = p.input("scale") / without_negative_zero;
+  return minimum(maximum(quotient, -limit), p.constant(limit)).named("row_scale");
 }
 
 Value within_length(ProgramBuilder& p, Value x, double otherwise) {
@@ -66,7 +68,7 @@ void output_gradients(ProgramBuilder& p, Value of_logits) {
 void softmax_backward(ProgramBuilder& p) {
   const Value y = p.input("y");
   const Value dy = p.input("dy");
-  const Value expected = row_sum(y * dy).named("expected");
+  const Value expected = row_sum(within_length(p, y * dy, 0)).named("expected");
   output_gradients(p, (dy - expected) * y);
 }
 

@@ -15,7 +15,7 @@ int instructions_of_pass(const Program& program, const std::vector<NodeId>& root
 
 }  // namespace
 
-double instructions_per_byte(const Program& program) {
+int instructions_per_column(const Program& program) {
   int instructions = instructions_of_pass(program, program.last_pass());
   for (int stage = 1; stage <= program.stages(); ++stage) {
     instructions += instructions_of_pass(program, program.reduced_values(stage));
@@ -24,11 +24,15 @@ double instructions_per_byte(const Program& program) {
           info_of(std::get<action::Reduce>(program.nodes[id].action).reduction).instructions;
     }
   }
+  return instructions;
+}
+
+double instructions_per_byte(const Program& program) {
   std::size_t bytes = 0;
   for (const Operand& operand : program.operands) {
     if (operand.extent == Extent::matrix) bytes += size_of(operand.dtype.value());
   }
-  return instructions / static_cast<double>(bytes);
+  return instructions_per_column(program) / static_cast<double>(bytes);
 }
 
 }  // namespace rowjit::detail

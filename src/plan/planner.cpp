@@ -45,6 +45,9 @@ constexpr int most_default_vectors = 32;
 // In instructions for each byte: more than the norms and their gradients take.
 constexpr double heavy_intensity = 3.75;
 
+// For each column. With more, memory hardly counts, and unrolled code takes minutes to compile.
+constexpr int most_unrolled_instructions = 256;
+
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
 
@@ -55,17 +58,8 @@ class Planner {
 
   KernelPlan plan() && {
     require_valid_choices(program_, problem_);
-    choose_vectors();
+    choose_vectors(problem_.alignment == Alignment::shifted && !can_shift());
     choose_storage();
-    // A vector of a shifted row may straddle two groups, and only shared memory can keep sums by
-    // column.
-    const bool streams_sums = cost_.sum_bytes > 0 && plan_.storage == Storage::streamed;
-    if (plan_.alignment == Alignment::shifted && (has_groups_ || streams_sums)) {
-      can_shift_ = false;
-      plan_.reasons.clear();
-      choose_vectors();
-      choose_storage();
-    }
     spread_row();
     choose_rows_per_block();
     choose_column_loads();
@@ -82,13 +76,26 @@ class Planner {
     plan_.reasons.push_back(formatted(format, std::forward<Args>(args)...));
   }
 
-  void choose_vectors() {
-    const bool is_unaligned = problem_.alignment == Alignment::unaligned || !can_shift_;
+  // Whether shifted rows can have vectors. One may straddle two groups, and only shared memory can
+  // keep sums by column. Pins that name no width count single elements there, as stored ones do.
+  bool can_shift() const {
+    if (has_groups_) return false;
+    if (program_.sum_counts().columns == 0) return true;
+    if (!choices_.vector_width && choices_ != PlanChoices{.cluster = choices_.cluster})
+      return false;
+    Planner trial(program_, problem_);
+    trial.choose_vectors(false);
+    trial.choose_storage();
+    return trial.plan_.storage == Storage::registers;
+  }
+
+  void choose_vectors(bool must_not_shift) {
+    const bool is_unaligned = problem_.alignment == Alignment::unaligned || must_not_shift;
     const int width =
         choices_.vector_width.value_or(is_unaligned ? 1 : full_vector_width(program_));
     plan_.vector_width = width;
     plan_.alignment = alignment_for(problem_, width);
-    if (!can_shift_ && plan_.alignment == Alignment::shifted) {
+    if (must_not_shift && plan_.alignment == Alignment::shifted) {
       reject("{}: {} need aligned rows, or vector_width 1", program_.name,
              has_groups_ ? "groups of columns" : "sums over streamed rows");
     }
@@ -116,8 +123,7 @@ class Planner {
   // Blocks shrink until the pinned number of them leaves the row as many registers as the work.
   // Many matrices or sums shrink them until a thread has room for one vector of each.
   int largest_block() const {
-    const int registers =
-        2 * std::max(least_working_registers, cost_.registers) + registers_for(shortfalls_ / 2);
+    const int registers = 2 * std::max(least_working_registers, cost_.registers);
     const int threads =
         std::min(problem_.target->registers_per_sm / registers,
                  problem_.target->shared_bytes_per_sm * 3 / 4 / std::max(1, cost_.sum_bytes)) /
@@ -376,7 +382,6 @@ class Planner {
   const PlanChoices& choices_;
   const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
   const bool has_groups_ = !program_.group_maxima().empty();
-  bool can_shift_ = true;
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
   VectorCost cost_;
@@ -400,7 +405,20 @@ int dynamic_shared_bytes(const Program& program, const KernelPlan& plan) {
 }
 
 KernelPlan make_plan(const Program& program, const Problem& problem) {
-  return program.selection ? plan_selection(program, problem) : Planner(program, problem).plan();
+  if (program.selection) return plan_selection(program, problem);
+  const int instructions = instructions_per_column(program);
+  if (instructions <= most_unrolled_instructions || problem.choices != PlanChoices{}) {
+    return Planner(program, problem).plan();
+  }
+  Problem rolled = problem;
+  rolled.choices = {.storage = Storage::streamed, .vectors_per_thread = 1};
+  if (instructions > 4 * most_unrolled_instructions) rolled.choices.vector_width = 1;
+  KernelPlan plan = Planner(program, rolled).plan();
+  plan.reasons.insert(
+      plan.reasons.begin(),
+      formatted("A column takes about {} instructions, which pins a plan with short code.",
+                instructions));
+  return plan;
 }
 
 }  // namespace detail

@@ -52,7 +52,11 @@ class SelectionPlanner {
                                                                             : Storage::streamed);
     require(plan_.storage == Storage::streamed || fits_warp,
             "storage in registers needs k up to 32, and up to 1024 columns");
-    plan_.storage == Storage::registers ? spread_within_warp() : spread_over_blocks();
+    if (plan_.storage == Storage::registers) {
+      spread_within_warp();
+    } else {
+      spread_over_blocks();
+    }
     require(plan_.threads_per_row >= k_, "threads_per_row must be at least k");
     choose_register_budget();
     return std::move(plan_);

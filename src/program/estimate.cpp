@@ -44,13 +44,18 @@ Summation sum_of(const RowReader& row, Term term) {
 
 // The largest of direction * x, times direction. NaN wins.
 Estimate extreme_of(const RowReader& row, double direction, double start) {
-  Estimate result{start};
+  double extreme = start;
+  double reach = -infinity;  // of any element's error, in that direction
+  double winner_error = 0;
   row([&](Estimate x, Estimate) {
-    if (std::isnan(x.value) || direction * x.value > direction * result.value)
-      result.value = x.value;
-    result.error = std::max(result.error, x.error);
+    if (std::isnan(x.value) || direction * x.value > direction * extreme) {
+      extreme = x.value;
+      winner_error = x.error;
+    }
+    reach = x.error == infinity ? infinity : std::fmax(reach, direction * x.value + x.error);
   });
-  return result;
+  if (!std::isfinite(extreme)) return {extreme, winner_error};
+  return {extreme, std::max(winner_error, reach - direction * extreme)};
 }
 
 Estimate exponential(Estimate x, Estimate max, Estimate rate) {
@@ -116,10 +121,10 @@ bool is_close_call(Estimate a, Estimate b) {
 
 // Functions whose worst case lies inside an argument's range, and not at one of its ends.
 bool has_pole_in_reach(Function function, const std::array<Estimate, 3>& arguments) {
-  const bool is_singular = function == Function::log || function == Function::quick_log2 ||
-                           function == Function::rsqrt || function == Function::sqrt ||
-                           function == Function::pow;
   if (function == Function::divide) return is_close_call(arguments[1], {});
+  const bool is_singular = function == Function::log || function == Function::quick_log2 ||
+                           function == Function::rsqrt ||
+                           (function == Function::pow && arguments[1].value < 0);
   return is_singular && is_close_call(arguments[0], {});
 }
 
@@ -212,7 +217,7 @@ Components reduce(Reduction reduction, const RowReader& row, Estimate rate) {
 }
 
 bool admits(Estimate expected, DType dtype, double got) {
-  if (expected.error == infinity) return true;
+  if (!expected.is_bounded()) return true;
   if (is_integer(dtype)) return std::abs(got - round_to(dtype, expected.value)) <= expected.error;
   if (dtype == DType::boolean && expected.error >= 1) return got == 0 || got == 1;
   if (!std::isfinite(expected.value)) {

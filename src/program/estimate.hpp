@@ -7,6 +7,7 @@
 
 #include <array>
 #include <functional>
+#include <limits>
 
 #include "program/functions.hpp"
 #include "rowjit/view.hpp"
@@ -16,6 +17,8 @@ namespace rowjit::detail {
 struct Estimate {
   double value = 0;
   double error = 0;  // infinite where fp32 may give anything, as next to a pole
+
+  bool is_bounded() const { return error < std::numeric_limits<double>::infinity(); }
 };
 
 class Summation {

@@ -196,6 +196,7 @@ std::vector<OutputCheck> check(const Program& program, const Binding& binding) {
     const double got = load_element(dtype, element.row_data, element.column);
     const double error = std::abs(got - element.expected.value);
     ++check.elements;
+    if (!element.expected.is_bounded()) ++check.unjudged;
     if (std::isfinite(error)) check.largest_error = std::max(check.largest_error, error);
     if (!admits(element.expected, dtype, got) && check.mismatches++ == 0) {
       check.first_mismatch = {element.row, element.column, got, element.expected.value};

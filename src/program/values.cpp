@@ -1,6 +1,7 @@
 #include "program/values.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "support/elements.hpp"
@@ -26,7 +27,18 @@ Type common_type(Typing typing, const std::vector<Value>& values) {
   if (typing == Typing::logic || (typing == Typing::selection && all_are(Type::boolean))) {
     return Type::boolean;
   }
-  return typing != Typing::real && all_are(Type::integer) ? Type::integer : Type::real;
+  const auto is_real = [](Value value) { return value.type() == Type::real; };
+  if (typing == Typing::real || std::ranges::any_of(values, is_real)) return Type::real;
+  // Elementwise conditions and small numbers come to the same as reals, which are quicker.
+  const auto is_mask = [](Value value) {
+    return value.type() == Type::boolean && varies_by_column(value.extent());
+  };
+  const auto is_small = [&](Value value) {
+    return is_mask(value) || std::abs(constant_of(value).value_or(0x1p53)) < 0x1p23;
+  };
+  return std::ranges::any_of(values, is_mask) && std::ranges::all_of(values, is_small)
+             ? Type::real
+             : Type::integer;
 }
 
 Value along_row(Value x) {

@@ -69,7 +69,7 @@ const DLPackExchangeAPI* exchange_table_of(nb::handle type) {
 }
 
 DLTensor borrow_tensor(const DLPackExchangeAPI& exchange, nb::handle tensor) {
-  DLTensor view{};
+  DLTensor view;
   if (exchange.dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) throw nb::python_error();
   return view;
 }

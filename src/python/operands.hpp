@@ -62,7 +62,7 @@ class Operands {
   // Of the first tensor.
   std::string_view first_name_;
   const DLPackExchangeAPI* exchange_ = nullptr;
-  DLDevice device_{};
+  DLDevice device_{kDLCPU, 0};
 };
 
 }  // namespace rowjit::python

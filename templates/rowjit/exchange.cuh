@@ -42,8 +42,8 @@ class Exchange {
   }
 
  private:
-  using Reduction = typename Joined<Reductions...>::Reduction;
-  using State = typename Reduction::State;
+  using Reduction = Joined<Reductions...>::Reduction;
+  using State = Reduction::State;
 
   static constexpr u32 lanes =
       Plan::threads_per_row < warp_size ? Plan::threads_per_row : warp_size;

@@ -98,6 +98,10 @@ ROWJIT_DEVICE float erf(float x) { return ptx::erf(x); }
 ROWJIT_DEVICE float sigmoid(float x) { return ptx::approximate_reciprocal(1 + exp(-x)); }
 ROWJIT_DEVICE float detach(float x) { return x; }
 
+// A product that the compiler will not fuse with an addition, so it has the same bits in every
+// pass.
+ROWJIT_DEVICE float times(float a, float b) { return ptx::multiply_unfused(a, b); }
+
 ROWJIT_DEVICE i64 abs(i64 x) { return x < 0 ? -x : x; }
 ROWJIT_DEVICE i64 minimum(i64 a, i64 b) { return a < b ? a : b; }
 ROWJIT_DEVICE i64 maximum(i64 a, i64 b) { return a < b ? b : a; }
@@ -141,6 +145,7 @@ ROWJIT_VECTOR_FUNCTION(tanh)
 ROWJIT_VECTOR_FUNCTION(erf)
 ROWJIT_VECTOR_FUNCTION(sigmoid)
 ROWJIT_VECTOR_FUNCTION(detach)
+ROWJIT_VECTOR_FUNCTION(times)
 ROWJIT_VECTOR_FUNCTION(to_real)
 ROWJIT_VECTOR_FUNCTION(to_integer)
 ROWJIT_VECTOR_FUNCTION(where)
@@ -169,10 +174,16 @@ ROWJIT_DEVICE auto operator!(A a) {
   return map([](bool x) { return !x; }, a);
 }
 
-// Where the divisor is the same along the row, the compiler takes its reciprocal only once.
+// Within two units in the last place, with no branch. The scale keeps the reciprocal a normal
+// number. Where the divisor is the same along the row, the compiler takes that only once.
+ROWJIT_DEVICE float divide(float a, float b) {
+  const float scale = abs(b) > 0x1p126F ? 0.25F : abs(b) < 0x1p-126F ? 0x1p24F : 1.0F;
+  return times(a * scale, ptx::approximate_reciprocal(b * scale));
+}
+
 template <class A, class B>
 requires AnyVec<A, B> ROWJIT_DEVICE auto operator/(A a, B b) {
-  return map([](float x, float y) { return ptx::divide(x, y); }, a, b);
+  return map([](float x, float y) { return divide(x, y); }, a, b);
 }
 
 }  // namespace rowjit::device

@@ -56,7 +56,8 @@ struct Packed {
     constexpr u32 step = 4;
     static_assert(words % step == 0);
     const auto excess = static_cast<u32>(reinterpret_cast<u64>(source) % (4 * step));
-    const T* boundary = source - excess / sizeof(T);
+    const u32 excess_elements = excess / sizeof(T);
+    const T* boundary = source - excess_elements;
     u32 wider[words + step];
 #pragma unroll
     for (u32 i = 0; i <= words; i += step) {

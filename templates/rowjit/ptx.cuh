@@ -32,18 +32,14 @@ ROWJIT_DEVICE float tanh(float x) { return tanhf(x); }
 ROWJIT_DEVICE float erf(float x) { return erff(x); }
 ROWJIT_DEVICE float rsqrt(float x) { return rsqrtf(x); }
 ROWJIT_DEVICE float pow(float x, float exponent) { return powf(x, exponent); }
+ROWJIT_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
 ROWJIT_DEVICE float round(float x) { return rintf(x); }
 ROWJIT_DEVICE float floor(float x) { return floorf(x); }
 
-// These two are within two units in the last place, and unlike the exact ones have no branch.
+// Within two units in the last place. Unlike the exact one, it has no branch.
 ROWJIT_DEVICE float sqrt(float x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
   return x;
-}
-
-ROWJIT_DEVICE float divide(float a, float b) {
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
 }
 
 // Its error is absolute, about 2^-22, and so large beside the logarithm of a number near 1.

@@ -172,6 +172,8 @@ struct alignas(8) Key {
   ROWJIT_DEVICE u64 number() const { return u64{order} << 32 | low; }
 };
 
+ROWJIT_DEVICE Key better(Key a, Key b) { return a < b ? b : a; }
+
 // The first column with the largest value, or with a NaN.
 struct ArgMax {
   static constexpr bool commutes = true;
@@ -191,7 +193,7 @@ struct ArgMax {
     state = merge(state, Key::of(Key::order_of(largest), columns.first + offset));
   }
 
-  ROWJIT_DEVICE State merge(State a, State b) const { return a < b ? b : a; }
+  ROWJIT_DEVICE State merge(State a, State b) const { return better(a, b); }
 };
 
 }  // namespace rowjit::device

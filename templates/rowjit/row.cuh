@@ -24,6 +24,16 @@ struct Seat {
   }
 };
 
+// For all blocks that share a row. It orders their accesses to any memory.
+template <class Plan>
+ROWJIT_DEVICE void row_barrier() {
+  if constexpr (Plan::cluster > 1) {
+    ptx::cluster_barrier();
+  } else {
+    ptx::block_barrier();
+  }
+}
+
 template <class Plan>
 class Row {
  public:

@@ -69,10 +69,6 @@ class ShiftedColumnSum {
     return cells_of(ptx::thread_index() / Plan::threads_per_row);
   }
 
-  static ROWJIT_DEVICE void meet() {
-    Plan::cluster > 1 ? ptx::cluster_barrier() : ptx::block_barrier();
-  }
-
   // A column may have a cell in two tables and among the loose ones, so those are added in turns.
   ROWJIT_DEVICE void flush_seats(u32 begin, u32 finish, f32* partial) const {
     const u32 rank = ptx::block_index() % Plan::cluster;
@@ -98,12 +94,12 @@ class ShiftedColumnSum {
            i += Plan::cluster * threads) {
         store_element(partial + i, 0.0F);
       }
-      meet();
+      row_barrier<Plan>();
     }
     add_vectors(0, Plan::threads_per_row);
-    meet();
+    row_barrier<Plan>();
     add_vectors(Plan::threads_per_row, 1);
-    meet();
+    row_barrier<Plan>();
     // The first block has all loose elements. A column of a short row counts as at its start.
     const u32 i = ptx::thread_index();
     if (rank == 0 && i < end) add_cell(loose_start + i, i);

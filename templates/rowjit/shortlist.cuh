@@ -87,7 +87,7 @@ class Shortlist {
   }
 
   ROWJIT_DEVICE void raise_bar_to_lowest(u32 order) {
-    bar_ = ArgMax{}.merge(bar_, {0, ~ptx::warp_max(~order)});
+    bar_ = better(bar_, {0, ~ptx::warp_max(~order)});
   }
 
   // Gives each warp's word to the lane of that number, in every warp. Successive turns may overlap.
@@ -121,7 +121,8 @@ class Shortlist {
     u32 place = unlisted == 0 ? 0 : ptx::take_tickets(shared_.listed, ptx::count_ones(unlisted));
 #pragma unroll 1
     for (; unlisted != 0 && place < Plan::capacity; unlisted &= unlisted - 1) {
-      columns_[place++] = tile.column_of(ptx::count_ones(~unlisted & (unlisted - 1)));
+      const u32 lowest_bit = ptx::count_ones(~unlisted & (unlisted - 1));
+      columns_[place++] = tile.column_of(lowest_bit);
     }
     ptx::block_barrier();
     return shared_.listed <= Plan::capacity;
@@ -159,7 +160,7 @@ class Shortlist {
       bar = higher;
       clearing = all;
     }
-    bar_ = ArgMax{}.merge(bar_, {static_cast<u32>(bar), static_cast<u32>(bar >> 32)});
+    bar_ = better(bar_, {static_cast<u32>(bar), static_cast<u32>(bar >> 32)});
     ptx::block_barrier();
     if (thread_ == 0) shared_.weighed = 0;
     for (u32 i = thread_; i < count; i += threads) {

@@ -47,8 +47,9 @@ ROWJIT_DEVICE void sort_bitonic(Key* keys, u32 count) {
 template <u32 Threads>
 ROWJIT_DEVICE void sort_keys(Key* keys, u32 count) {
   // Counting takes count^2 steps, but two barriers where the network takes dozens.
-  count <= Threads&& count <= 256 ? sort_by_counting(keys, count)
-                                  : sort_bitonic<Threads>(keys, count);
+  constexpr u32 most_to_count = Threads < 256 ? Threads : 256;
+  if (count <= most_to_count) return sort_by_counting(keys, count);
+  sort_bitonic<Threads>(keys, count);
 }
 
 }  // namespace rowjit::device

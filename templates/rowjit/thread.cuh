@@ -64,8 +64,8 @@ struct Pair {
   static constexpr bool commutes = First::commutes && Second::commutes;
 
   struct State {
-    typename First::State first;
-    typename Second::State second;
+    First::State first;
+    Second::State second;
   };
   const First& first;
   const Second& second;
@@ -83,7 +83,7 @@ ROWJIT_DEVICE void update_together(Update update, First& first, Rest&... rest) {
     first.state = update(first, first.state);
   } else {
     update_together(
-        [&]<class Others>(const Others& others, typename Others::State state) {
+        [&]<class Others>(const Others& others, Others::State state) {
           using Both = Pair<First, Others>;
           const auto both = update(Both{first, others}, typename Both::State{first.state, state});
           first.state = both.first;

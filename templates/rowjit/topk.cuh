@@ -64,7 +64,7 @@ ROWJIT_DEVICE Key pick_one_by_one(const Row<Plan>& row, const Matrix<const T>& x
   for (u32 round = 0; round < Plan::k; ++round) {
     Key best;
 #pragma unroll
-    for (const Key key : keys) best = ArgMax{}.merge(best, key);
+    for (const Key key : keys) best = better(best, key);
     if constexpr (Plan::threads_per_row == warp_size) {
       const u32 order = ptx::warp_max(best.order);
       best = {ptx::warp_max(best.order == order ? best.low : 0), order};
@@ -107,7 +107,7 @@ ROWJIT_DEVICE void scatter(const Row<Plan>& row, const Matrix<T>& dx, bool has_w
   if (!row.is_spare()) {
     row.stream([&](auto tile) { tile.for_each([&](auto at) { at.store(dx, at.spread(0.0F)); }); });
   }
-  Plan::cluster > 1 ? ptx::cluster_barrier() : ptx::block_barrier();
+  row_barrier<Plan>();
   if (has_winner && column >= 0 && column < Plan::cols)
     store_element(dx.row(row.tile().row) + column, value);
 }

@@ -44,10 +44,19 @@ const std::vector<std::string> only_matrices{"($m * w)",
                                              "log_softmax($m)",
                                              "exp(x - max(x)) / sum(exp(x - max(x)))"};
 
-const std::vector<std::string> reductions{
-    "mean($m)",     "sum($m) / cols",          "max($m)",        "min($m)",
-    "var($m)",      "logsumexp($m)",           "pick($m, n)",    "pick($m, argmax(z))",
-    "mean(w * $r)", "mean((x - mean(x)) ^ 2)", "(t + 1 / rows)", "t * (argmax(x) > n)"};
+const std::vector<std::string> reductions{"mean($m)",
+                                          "sum($m) / cols",
+                                          "max($m)",
+                                          "min($m)",
+                                          "var($m)",
+                                          "norm($m) / cols",
+                                          "logsumexp($m)",
+                                          "pick($m, n)",
+                                          "pick($m, argmax(z))",
+                                          "mean(w * $r)",
+                                          "mean((x - mean(x)) ^ 2)",
+                                          "(t + 1 / rows)",
+                                          "t * (argmax(x) > n)"};
 
 }  // namespace
 
@@ -62,7 +71,7 @@ std::string RandomFormulas::next() {
   }
   const int outputs = 1 + below(15);
   if ((outputs & 1) != 0 || below(2) == 0) text += expand("out y = $m\n", 3);
-  if ((outputs & 2) != 0) text += expand("out r[rows] = $r\n", 3);
+  if ((outputs & 2) != 0) text += expand("out r[rows] = 0.5 * $r\n", 3);
   if ((outputs & 4) != 0)
     text +=
         expand(any_of({"out c = sum_rows($m)\n", "out c = w * mean_rows($m) - sum_rows(z)\n"}), 2);

@@ -1,4 +1,5 @@
 // Users' programs, forward and backward.
+#include <algorithm>
 #include <filesystem>
 
 #include "common/random_formulas.hpp"
@@ -85,6 +86,28 @@ TEST_CASE("a pick sees its row as it was, though an output takes its place", "[f
        .shape = {5, 4000},
        .in_place = {{"y", "x"}},
        .plan = {.cluster = GENERATE(1, 4)}});
+}
+
+TEST_CASE("a value is the same in every pass", "[formulas]") {
+  const std::string scaled = GENERATE("x * s", "x / s", "x * s + x * x");
+  const std::string start = "in x[rows, cols], s = 0.3\nz = " + scaled + "\n";
+  const Outcome gaps = run(
+      {Formula(start + "out y = minimum(z - min(z), max(z) - z)").op(), {16, 4096}, DType::bf16});
+  CHECK(std::ranges::min(gaps["y"]) == 0);
+  // The check allows much here, because z itself may be off by 16.
+  const Outcome shares = run_unchecked({.op = Formula(start + "out y = softmax(z)").op(),
+                                        .shape = {4096},
+                                        .dtype = DType::bf16,
+                                        .values = {{"x", all(-1e9)}}});
+  CHECK(shares["y"].front() == 1.0 / 4096);
+}
+
+TEST_CASE("a formula of very much arithmetic is not unrolled", "[formulas]") {
+  std::string text = "in x[rows, cols], w[cols]\n";
+  for (int i = 0; i < 8; ++i) text += "x = pow(1 + sigmoid(x), w)\n";
+  const Formula formula(text + "out y = x / sum(x)");
+  CHECK(run({formula.op(), {3, 9001}, DType::bf16}).plan.vectors_per_thread == 1);
+  CHECK(run({formula.backward_op(), {3, 9000}, DType::bf16}).plan.vector_width == 1);
 }
 
 TEST_CASE("formulas that read little or nothing", "[formulas]") {

@@ -77,7 +77,8 @@ TEST_CASE("softmax with a temperature, a mask and a length", "[fused]") {
   CHECK(y[777 + 400] == (test.op == "softmax" ? 0 : -inf));
   test.op += "_backward";
   test.options = {{"temperature", "true"}, {"length", "true"}, {"dmask", "true"}};
-  run(test);
+  if (test.op == "softmax_backward") test.values["dy"] = test.values["x"];
+  CHECK(std::isfinite(run(test)["dx"][777]));
 }
 
 TEST_CASE("a temperature of 0 leaves only the largest", "[fused]") {
@@ -85,11 +86,11 @@ TEST_CASE("a temperature of 0 leaves only the largest", "[fused]") {
             .shape = {4},
             .options = {{"temperature", "true"}},
             .values = {{"x", by_column({1, 3, 3, 2})},
-                       {"temperature", all(0)},
-                       {"mask", by_column({0, -inf, 0, 0})}}};
-  CHECK(run(test)["y"] == std::vector<double>{0, 0.5, 0.5, 0});
+                       {"temperature", all(GENERATE(0.0, -0.0))},
+                       {"mask", by_column({0, -3e38, 0, -inf})}}};
+  CHECK(run_unchecked(test)["y"] == std::vector<double>{0, 0.5, 0.5, 0});
   test.options["mask"] = "true";
-  CHECK(run(test)["y"] == std::vector<double>{0, 0, 1, 0});
+  CHECK(run_unchecked(test)["y"] == std::vector<double>{0, 0, 1, 0});
 }
 
 TEST_CASE("a row that is all masked with the lowest float is uniform", "[fused]") {
@@ -97,7 +98,13 @@ TEST_CASE("a row that is all masked with the lowest float is uniform", "[fused]"
   const Case test{"softmax",          {4},
                   DType::f32,         {{"mask", "true"}},
                   {{"scale", 0.125}}, {{"x", all(0)}, {"mask", lowest}}};
-  CHECK(run(test)["y"] == std::vector<double>(4, 0.25));
+  CHECK(run_unchecked(test)["y"] == std::vector<double>(4, 0.25));
+}
+
+TEST_CASE("scaled logits that are all huge still share evenly", "[fused]") {
+  const Case test{"cross_entropy",        {1, 4096},         DType::bf16, {},
+                  {{"logit_scale", 0.3}}, {{"x", all(-1e9)}}};
+  CHECK_THAT(run_unchecked(test)["loss"][0], near(std::log(4096), 1e-6));
 }
 
 TEST_CASE("entropy beside a large maximum, and among -inf", "[fused]") {

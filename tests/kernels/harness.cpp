@@ -216,6 +216,7 @@ Outcome run(const Case& test) {
     CAPTURE(check.name, first.row, first.column, first.got, first.expected,
             first.got - first.expected);
     CHECK(check.mismatches == 0);
+    CHECK(check.unjudged <= check.elements / 100);
   }
   return outcome;
 }

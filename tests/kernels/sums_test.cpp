@@ -52,10 +52,12 @@ TEST_CASE("column sums of shifted rows", "[sums]") {
   }
   SECTION("a warp, with a margin") {
     test.shape.back() = 37;
-    test.plan = {.threads_per_row = 32};
+    test.plan = {.vector_width = 8, .threads_per_row = 32};
   }
-  SECTION("several rows to a block") { test.plan = {.threads_per_row = 64, .rows_per_block = 2}; }
-  SECTION("a cluster") { test.plan = {.threads_per_row = 32, .cluster = 2}; }
+  SECTION("several rows to a block") {
+    test.plan = {.vector_width = 8, .threads_per_row = 64, .rows_per_block = 2};
+  }
+  SECTION("a cluster") { test.plan = {.vector_width = 8, .threads_per_row = 32, .cluster = 2}; }
   SECTION("f32, in several launches") {
     test = norm_backward({3, 2, 5, 9}, DType::f32);
     for (const char* name : {"x", "dy", "dx"}) test.layouts[name] = {1, {9, 27, 54, 1}};

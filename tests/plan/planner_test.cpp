@@ -102,6 +102,15 @@ TEST_CASE("blocks stay small enough when pins give a thread many vectors") {
   CHECK(is_sound(plan_of(narrow), 264));
 }
 
+TEST_CASE("pins for the column sums of odd rows count elements, unless they name a width") {
+  Request request{.op = "layer_norm_backward", .cols = 769, .dtype = DType::bf16};
+  CHECK(plan_of(request).vector_width == 8);
+  request.plan = {.vectors_per_thread = 25, .threads_per_row = 32, .rows_per_block = 16};
+  CHECK(plan_of(request).vector_width == 1);
+  request.plan = {.vector_width = 8, .threads_per_row = 32};
+  CHECK(plan_of(request).alignment == Alignment::shifted);
+}
+
 TEST_CASE("small batches get the plan for few rows") {
   CHECK(regime_of(64, 1 << 30) == Regime::few_rows);
   CHECK(regime_of(1024, 8192) == Regime::few_rows);

@@ -35,6 +35,8 @@ TEST_CASE("an error gives the line, the column and the cause") {
       {"out y = \xce\xb1", "2:9: only a comment may have characters that are not ASCII"},
       {"out __global__ = x", "2:5: a name must start with a letter"},
       {"out x = x", "2:5: there is an input or output called x already"},
+      {"out y = x\ny = y * 2", "3:1: y is an output already"},
+      {"in a: i64 = 1e30", "2:4: a is an integer, but its default is 1e+30"},
       {"in scratch", "2:4: scratch is the name of"},
       {"in a[cols, rows]", "2:5: a shape must be"},
       {"in a[rows]: bf61", "2:13: unknown dtype 'bf61'; did you mean 'bf16'?"},

@@ -1,4 +1,5 @@
 // What formulas mean, against values worked out by hand.
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -31,10 +32,10 @@ int exchanges_of(const std::string& op) {
 
 TEST_CASE("operators bind as in Python") {
   const std::map<std::string, double> cases{
-      {"1 + 2 * 3", 7},   {"2 - 3 - 4", -5},         {"2 - (3 - 4)", 3}, {"1 / 2 / 4", 0.125},
-      {"-2 ** 2", -4},    {"2 ^ 3 ^ 2", 512},        {"2 ** -2", 0.25},  {"- - 3", 3},
-      {"+3 * -.5", -1.5}, {"1e-1 + 1.E+1", 10.1},    {"not 1 < 2", 0},   {"1 or 1 and 0", 1},
-      {"1 + 1 == 2", 1},  {"(1 < 2) + (2 >= 2)", 2}, {"9 ** 0.5", 3},    {"0 ** 0", 1}};
+      {"1 + 2 * 3", 7},   {"2 - 3 - 4", -5},         {"2 - (3 - 4)", 3},  {"1 / 2 / 4", 0.125},
+      {"-2 ** 2", -4},    {"2 ^ 3 ^ 2", 512},        {"2 **\n -2", 0.25}, {"- - 3", 3},
+      {"+3 * -.5", -1.5}, {"1e-1 + 1.E+1", 10.1},    {"not 1 < 2", 0},    {"1 or 1 and 0", 1},
+      {"1 + 1 == 2", 1},  {"(1 < 2) + (2 >= 2)", 2}, {"9 ** 0.5", 3},     {"0 ** 0", 1}};
   for (const auto& [expression, expected] : cases) {
     CAPTURE(expression);
     expect(value_of(expression), {expected});
@@ -74,6 +75,7 @@ TEST_CASE("each function has its usual value") {
                       {"max(x)", {4}},
                       {"min(x)", {-1}},
                       {"var(x)", {3.5}},
+                      {"norm(x)", {5.4772256}},
                       {"logsumexp(x)", {4.4120783}},
                       {"argmax(x)", {2}},
                       {"argmax(x > 0)", {0}},
@@ -144,6 +146,33 @@ TEST_CASE("a backward adds no exchange to a norm") {
     CHECK(exchanges_of(Formula::load(file.string() + ".row").backward_op()) <=
           (name[0] == 'm' ? 2 : 1));
   }
+}
+
+TEST_CASE("a check sees through a mask, and counts what it cannot judge") {
+  std::array<float, 4> x{0.1F, 0.7F, -1e9F, 0.3F};
+  std::array<float, 4> wrong{0.25, 0.25, 0.25, 0.25};
+  const auto checked = [&](const std::string& body) {
+    const Formula formula("in x[rows, cols]\nz = x * 0.3\nout y = " + body);
+    return check(formula.op(), {{"x", View{x.data(), DType::f32, {4}}},
+                                {"y", View{wrong.data(), DType::f32, {4}}}})
+        .front();
+  };
+  CHECK(checked("softmax(z)").mismatches == 4);
+  CHECK(checked("z / sum(sqrt(max(z) - z))").mismatches == 4);
+  CHECK(checked("1 / (max(z) - z)").unjudged == 1);
+}
+
+TEST_CASE("the dtypes of outputs that declare none") {
+  const auto dtype_of = [](const std::string& value) {
+    const Formula formula("in x[rows, cols], n[rows]: i64\nout y" + value);
+    return name_of(operands_of({formula.op(), 8, DType::bf16}).back().dtype.value());
+  };
+  CHECK(dtype_of(" = sum(x)") == "bf16");
+  CHECK(dtype_of(" = sum_rows(n > 0)") == "f32");
+  CHECK(dtype_of(" = f32(x)") == "f32");
+  CHECK(dtype_of(" = i8(x)") == "i8");
+  CHECK(dtype_of(" = detach(n * (n > 0))") == "i64");
+  CHECK(dtype_of(": i32 = n > 0") == "i32");
 }
 
 TEST_CASE("the manual shows its examples as they are") {

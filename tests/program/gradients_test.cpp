@@ -102,6 +102,7 @@ TEST_CASE("gradients where there is no derivative") {
     const Formula formula("in x[rows, cols]\nout y = sum(" + expression + ")");
     return interpreted(formula.backward_op(), 1, 3, {{"x", {0, 1, 1}}, {"dy", {1}}}).at("dx");
   };
+  CHECK(gradient("norm(x - detach(x))") == Numbers{0, 0, 0});
   CHECK(gradient("max(x)") == Numbers{0, 3, 0});
   CHECK(gradient("maximum(x, 1)") == Numbers{0, 0.5, 0.5});
   CHECK(gradient("clamp(x, 0, 1)") == Numbers{1, 1, 1});

@@ -66,6 +66,7 @@ class Candidates {
 
 PlanChoices pins_of(const Plan& plan) {
   return {.storage = plan.storage,
+          .vector_width = plan.vector_width,
           .vectors_per_thread = plan.vectors_per_thread,
           .threads_per_row = plan.threads_per_row,
           .rows_per_block = plan.rows_per_block,
@@ -75,19 +76,22 @@ PlanChoices pins_of(const Plan& plan) {
 
 std::vector<PlanChoices> spreads_for(const Request& request) {
   const Plan usual = plan_of(request);
-  const std::int64_t vectors = std::max<std::int64_t>(1, request.cols / usual.vector_width);
+  const int width = usual.vector_width;
+  const std::int64_t vectors = std::max<std::int64_t>(1, request.cols / width);
   Candidates candidates(request);
   for (const std::int64_t block : {64, 128, 256, 512, 1024}) {
     if (usual.storage == Storage::registers) {
       for (const int each : {1, 2, 3, 4, 6, 8, 12, 16}) {
-        candidates.add_spreads({.storage = Storage::registers}, divide_up(vectors, each), block);
+        candidates.add_spreads({.storage = Storage::registers, .vector_width = width},
+                               divide_up(vectors, each), block);
       }
       continue;
     }
     for (const int each : {2, 4, 8}) {
       for (const int tiles : {1, 2, 4, 16}) {
-        candidates.add_spreads({.storage = Storage::streamed, .vectors_per_thread = each},
-                               divide_up(vectors, std::int64_t{each} * tiles), block);
+        candidates.add_spreads(
+            {.storage = Storage::streamed, .vector_width = width, .vectors_per_thread = each},
+            divide_up(vectors, std::int64_t{each} * tiles), block);
       }
     }
   }

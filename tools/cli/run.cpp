@@ -71,6 +71,11 @@ bool check_outputs(RunCall& call) {
     if (result.mismatches == 0) {
       print("check passed: {} matches float64 in all {}; the largest error is {:.3g}\n",
             result.name, detail::counted(result.elements, "element"), result.largest_error);
+      if (result.unjudged > 0) {
+        print(stderr,
+              "note: {} of those could not be judged, because fp32 may make anything of them\n",
+              result.unjudged);
+      }
     } else {
       print(stderr, "rowjit: check failed: {}\n", describe_failure(result));
       passed = false;

@@ -203,7 +203,12 @@ void Workload::verify_rows(std::int64_t first, std::int64_t count,
   }
   choice_.append_scalars(arguments);
   for (OutputCheck& result : check(request.op, arguments)) {
-    if (result.mismatches == 0 || (only && !only->contains(result.name))) continue;
+    if (only && !only->contains(result.name)) continue;
+    if (2 * result.unjudged > result.elements) {
+      detail::reject("{} cannot be checked: on random inputs, fp32 may make anything of most of {}",
+                     op_name(request), result.name);
+    }
+    if (result.mismatches == 0) continue;
     result.first_mismatch->row += first;
     detail::fail(ErrorKind::driver, "{} {} {} failed its check: {}", op_name(request),
                  name_of(request.dtype), request.cols, describe_failure(result));

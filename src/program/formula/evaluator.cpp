@@ -53,6 +53,12 @@ class Evaluator {
 
   std::vector<FormulaOutput> evaluate(const Syntax& syntax) && {
     for (const Statement& statement : syntax) {
+      const auto has_its_name = [&](const FormulaOutput& output) {
+        return output.statement->name == statement.name;
+      };
+      if (std::ranges::any_of(outputs_, has_its_name)) {
+        fault_at(statement.place, "{} is an output already, and cannot change", statement.name);
+      }
       const Item item = statement.role == Role::input ? Item{p_.input(statement.name)}
                                                       : evaluate(statement.value);
       if (statement.role == Role::output) outputs_.push_back(output(statement, item));

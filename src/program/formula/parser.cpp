@@ -170,6 +170,7 @@ class Parser {
     sum();
     if (!is_at(comparisons)) return;
     const Token symbol = advance();
+    skip_line_ends();
     sum();
     call(symbol, 2);
     if (is_at(comparisons))
@@ -188,6 +189,7 @@ class Parser {
     atom();
     if (!is_at({"**", "^"})) return;
     const Token symbol = advance();
+    skip_line_ends();
     nested(&Parser::signed_power);
     call(symbol, 2);
   }

@@ -66,6 +66,14 @@ Value gelu_tanh(Value x) {
   return x * sigmoid(x * (x * x * (slope * 0.044715) + slope));
 }
 
+// Unlike that of a plain square root, its gradient at a row of zeros is 0.
+Value norm(Value x) {
+  const Value real = convert(Type::real, x);
+  const Value squares = row_sum(real * real);
+  const Value is_zero = equal(squares, x.builder->constant(0));
+  return where(is_zero, 0, apply(Function::sqrt, {where(is_zero, 1, squares)}));
+}
+
 Value softmax(Value x) {
   const auto [max, sum] = row_max_sum_exp(x);
   const Value normalizer = 1 / sum;
@@ -125,7 +133,8 @@ constexpr Word functions[]{
     {"maximum", 2, plain<Function::maximum>},
     {"clamp", 3, clamp},
     {"where", 3, plain<Function::where>},
-    {"detach", 1, plain<Function::detach>},
+    {"detach", 1,
+     [](Args x) { return x[0].type() == Type::real ? apply(Function::detach, x) : x[0]; }},
     {"f32", 1, cast<DType::f32>},
     {"f16", 1, cast<DType::f16>},
     {"bf16", 1, cast<DType::bf16>},
@@ -139,6 +148,7 @@ constexpr Word functions[]{
     {"max", 1, unary<row_max>, true},
     {"min", 1, unary<row_min>, true},
     {"var", 1, [](Args x) { return row_moments(x[0]).variance; }, true},
+    {"norm", 1, unary<norm>, true},
     {"logsumexp", 1, unary<row_logsumexp>, true},
     {"argmax", 1, unary<row_argmax>, true},
     {"softmax", 1, unary<softmax>, true},

@@ -33,10 +33,10 @@ inline float log(float x) { return __builtin_logf(x); }
 inline float tanh(float x) { return __builtin_tanhf(x); }
 inline float erf(float x) { return __builtin_erff(x); }
 inline float pow(float x, float exponent) { return __builtin_powf(x, exponent); }
+inline float multiply_unfused(float a, float b) { return a * b; }
 inline float round(float x) { return __builtin_rintf(x); }
 inline float floor(float x) { return __builtin_floorf(x); }
 inline float sqrt(float x) { return __builtin_sqrtf(x); }
-inline float divide(float a, float b) { return a / b; }
 inline float log2(float x) { return __builtin_log2f(x); }
 inline float rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
 inline float exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
