@@ -63,6 +63,8 @@ void write_preamble(const Program& program, const KernelPlan& plan, const Kernel
   out.add("// {}", describe_storage(plan));
   if (plan.alignment == Alignment::shifted)
     out.add("// Elements before and after the aligned vectors go one at a time.");
+  if (plan.is_piecewise())
+    out.add("// Rows may start anywhere, so vectors move an element at a time.");
   if (plan.stashed_tiles > 0) {
     out.add("// Shared memory keeps {} for later passes.", counted(plan.stashed_tiles, "tile"));
   }
@@ -83,6 +85,7 @@ void write_plan(const Program& program, std::int64_t cols, const KernelPlan& pla
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
   if (plan.alignment == Alignment::shifted) out.add("static constexpr bool shifted = true;");
+  if (plan.is_piecewise()) out.add("static constexpr bool piecewise = true;");
   if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
   if (std::min(plan.fenced_vectors, plan.vectors_per_thread) !=
       std::min(KernelPlan{}.fenced_vectors, plan.vectors_per_thread)) {

@@ -42,6 +42,10 @@ int full_vector_width(const OperationInfo& operation, Signature signature) {
   return elements_in_vector(widest);
 }
 
+int invariant_vector_width(std::int64_t cols, int full_width) {
+  return 1 << std::countr_zero<std::uint64_t>(cols | full_width);
+}
+
 Alignment alignment_of(const Binding& binding, int width) {
   const auto operands = binding.operands();
   // Their low bits are set where a row is off a boundary, and where a matrix disagrees with x.

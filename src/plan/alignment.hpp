@@ -14,6 +14,10 @@ namespace rowjit::detail {
 int full_vector_width(const Program& program);
 int full_vector_width(const OperationInfo& operation, Signature signature);
 
+// The widest with which every row starts on a vector, so that a thread's columns are the same in
+// all.
+int invariant_vector_width(std::int64_t cols, int full_width);
+
 // The strictest class that the tensors meet for vectors of `width` elements, a power of two.
 Alignment alignment_of(const Binding& binding, int width);
 

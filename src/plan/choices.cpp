@@ -26,9 +26,11 @@ void require_each_valid(const Program& program, const Problem& problem) {
       reject("{}: {} must be from 1 to {}, not {}", program.name, name, most, *value);
     }
   };
+  if (choices.cluster > 1 && target.max_cluster == 1) {
+    reject("{}: {} has no clusters, so cluster must be 1", program.name, target.name);
+  }
   require_power_of_two("cluster", choices.cluster, target.max_cluster);
-  require_power_of_two("vector_width", choices.vector_width,
-                       problem.alignment == Alignment::unaligned ? 1 : full_vector_width(program));
+  require_power_of_two("vector_width", choices.vector_width, widest_vector(program, problem));
   require_count("vectors_per_thread", choices.vectors_per_thread, max_vectors_per_thread);
   require_count("threads_per_row", choices.threads_per_row, max_threads_per_block);
   require_count("rows_per_block", choices.rows_per_block, max_threads_per_block);
@@ -42,6 +44,12 @@ void require_each_valid(const Program& program, const Problem& problem) {
 }
 
 }  // namespace
+
+int widest_vector(const Program& program, const Problem& problem) {
+  if (problem.alignment == Alignment::unaligned) return 1;
+  const int full = full_vector_width(program);
+  return problem.batch_invariant ? invariant_vector_width(problem.cols, full) : full;
+}
 
 Alignment alignment_for(const Problem& problem, int width) {
   if (width == 1) return Alignment::unaligned;

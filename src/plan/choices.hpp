@@ -7,6 +7,8 @@ namespace rowjit::detail {
 // Unrolled code, and so compile time, grows with this.
 constexpr int max_vectors_per_thread = 64;
 
+int widest_vector(const Program& program, const Problem& problem);
+
 // The problem's class, for vectors of this width.
 Alignment alignment_for(const Problem& problem, int width);
 

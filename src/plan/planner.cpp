@@ -92,7 +92,7 @@ class Planner {
   void choose_vectors(bool must_not_shift) {
     const bool is_unaligned = problem_.alignment == Alignment::unaligned || must_not_shift;
     const int width =
-        choices_.vector_width.value_or(is_unaligned ? 1 : full_vector_width(program_));
+        choices_.vector_width.value_or(is_unaligned ? 1 : widest_vector(program_, problem_));
     plan_.vector_width = width;
     plan_.alignment = alignment_for(problem_, width);
     if (must_not_shift && plan_.alignment == Alignment::shifted) {
@@ -106,6 +106,8 @@ class Planner {
       because("The vector width is pinned.");
     } else if (is_unaligned) {
       because("Rows start at different offsets, so no vector suits them all.");
+    } else if (width < full_vector_width(program_)) {
+      because("Vectors of {} are the widest that divide the row.", width);
     } else {
       because("{} make {} bytes of the widest matrix.", counted(width, "element"), vector_bytes);
     }
@@ -145,7 +147,7 @@ class Planner {
     const int budget =
         problem_.target->register_budget(threads, choices_.blocks_per_sm.value_or(1));
     const int registers =
-        std::min(most_row_registers - registers_for(shortfalls_), budget - least_working_registers);
+        std::min(most_row_registers - registers_for(reshapings_), budget - least_working_registers);
     const int with_sums =
         problem_.target->shared_bytes_per_sm * 7 / 8 /
         (choices_.blocks_per_sm.value_or(1) * threads * std::max(1, cost_.sum_bytes));
@@ -204,7 +206,7 @@ class Planner {
           std::min(tuning_.short_row_block, problem_.regime == Regime::few_rows ? warp_size : 128);
       return;
     }
-    if (shortfalls_ > 0) {
+    if (reshapings_ > 0) {
       tuning_.block_threads = std::min(tuning_.block_threads, largest_default_block);
     }
     // If its sums leave room for only one block on an SM, that block should be a large one.
@@ -381,12 +383,31 @@ class Planner {
   const Problem& problem_;
   const PlanChoices& choices_;
   const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
+  // Whether one form of an invariant kernel spills must not decide the order of its sums.
+  const int reshapings_ = problem_.batch_invariant ? 0 : shortfalls_;
   const bool has_groups_ = !program_.group_maxima().empty();
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
   VectorCost cost_;
   Tuning tuning_{};
 };
+
+KernelPlan plan_program(const Program& program, const Problem& problem) {
+  if (program.selection) return plan_selection(program, problem);
+  const int instructions = instructions_per_column(program);
+  if (instructions <= most_unrolled_instructions || problem.choices != PlanChoices{}) {
+    return Planner(program, problem).plan();
+  }
+  Problem rolled = problem;
+  rolled.choices = {.storage = Storage::streamed, .vectors_per_thread = 1};
+  if (instructions > 4 * most_unrolled_instructions) rolled.choices.vector_width = 1;
+  KernelPlan plan = Planner(program, rolled).plan();
+  plan.reasons.insert(
+      plan.reasons.begin(),
+      formatted("A column takes about {} instructions, which pins a plan with short code.",
+                instructions));
+  return plan;
+}
 
 }  // namespace
 
@@ -405,19 +426,18 @@ int dynamic_shared_bytes(const Program& program, const KernelPlan& plan) {
 }
 
 KernelPlan make_plan(const Program& program, const Problem& problem) {
-  if (program.selection) return plan_selection(program, problem);
-  const int instructions = instructions_per_column(program);
-  if (instructions <= most_unrolled_instructions || problem.choices != PlanChoices{}) {
-    return Planner(program, problem).plan();
+  if (!problem.batch_invariant) return plan_program(program, problem);
+  // A row's bits follow from which thread has which columns. So all calls share one plan, and
+  // differ only in how they get at memory.
+  Problem fixed = problem;
+  fixed.regime = Regime::many_rows;
+  fixed.alignment = Alignment::aligned;
+  KernelPlan plan = plan_program(program, fixed);
+  plan.reasons.emplace_back("The kernel is batch invariant, so this plan serves all row counts.");
+  if (problem.alignment != Alignment::aligned && plan.vector_width > 1) {
+    plan.alignment = Alignment::unaligned;
+    plan.reasons.emplace_back("Its rows may start anywhere, so vectors move an element at a time.");
   }
-  Problem rolled = problem;
-  rolled.choices = {.storage = Storage::streamed, .vectors_per_thread = 1};
-  if (instructions > 4 * most_unrolled_instructions) rolled.choices.vector_width = 1;
-  KernelPlan plan = Planner(program, rolled).plan();
-  plan.reasons.insert(
-      plan.reasons.begin(),
-      formatted("A column takes about {} instructions, which pins a plan with short code.",
-                instructions));
   return plan;
 }
 

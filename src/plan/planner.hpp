@@ -22,6 +22,7 @@ struct Problem {
   int max_cluster = target->max_cluster;  // lower on a GPU that cannot schedule the largest
   int spills = 0;  // how many earlier plans for this problem ran out of registers
   PlanChoices choices{};
+  bool batch_invariant = false;
 
   bool operator==(const Problem&) const = default;
 };
@@ -44,6 +45,7 @@ struct KernelPlan : Plan {
   int listed_keys = 0;  // that a block of a top-k has room for, if it keeps a shortlist
 
   // As in templates/rowjit/tile.cuh.
+  bool is_piecewise() const { return alignment == Alignment::unaligned && vector_width > 1; }
   int margin = 0;
   int fenced_vectors = 4;
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "plan/alignment.hpp"
 #include "plan/choices.hpp"
+#include "program/binding.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -41,8 +41,8 @@ class SelectionPlanner {
   KernelPlan plan() && {
     require_enough_columns(program_.name, k_, problem_.cols);
     require_valid_choices(program_, problem_);
-    const int width = plan_.vector_width = choices_.vector_width.value_or(
-        problem_.alignment == Alignment::unaligned ? 1 : full_vector_width(program_));
+    const int width = plan_.vector_width =
+        choices_.vector_width.value_or(widest_vector(program_, problem_));
     plan_.alignment = alignment_for(problem_, width);
     vectors_ = std::max<std::int64_t>(1, problem_.cols / width);
 

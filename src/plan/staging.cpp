@@ -79,6 +79,7 @@ class Stager {
   }
 
   void choose_prefetch(std::int64_t bytes) {
+    if (!problem_.target->prefetches()) return;
     // A weight and a bias in shifted rows slow a block down, so it needs a longer lead.
     if (has_shifted_columns() && cost_.column_registers >= 8) bytes = 4096 * kib;
     plan_.prefetched_inputs = cost_.matrices;
@@ -101,6 +102,7 @@ class Stager {
   // Memory idles while all of an SM's rows are worked on, unless the next ones are on their way.
   // But with more than about 64 KiB an SM ahead, L2 drops them before their turn.
   void choose_prefetch_each_turn() {
+    if (!problem_.target->prefetches()) return;
     const std::int64_t sm_bytes =
         row_bytes_ * plan_.rows_per_block * plan_.blocks_per_sm / plan_.cluster;
     // Each sum makes a turn longer, and so does a cluster's exchange. The largest clusters were

@@ -9,15 +9,50 @@
 namespace rowjit::detail {
 namespace {
 
-constexpr std::array<Target, 1> targets{{
-    {.name = "sm_90a",
-     .compute_capability = 90,
-     .max_cluster = 16,
-     .registers_per_sm = 65536,
-     .threads_per_sm = 2048,
-     .blocks_per_sm = 32,
-     .shared_bytes_per_sm = 208 << 10},
-}};
+constexpr std::array targets{
+    Target{.name = "sm_80",
+           .compute_capability = 80,
+           .oldest_nvrtc = 12040,
+           .max_cluster = 1,
+           .threads_per_sm = 2048,
+           .blocks_per_sm = 32,
+           .shared_bytes_per_sm = 144 << 10},
+    Target{.name = "sm_86",
+           .compute_capability = 86,
+           .oldest_nvrtc = 12040,
+           .max_cluster = 1,
+           .threads_per_sm = 1536,
+           .blocks_per_sm = 16,
+           .shared_bytes_per_sm = 84 << 10},
+    Target{.name = "sm_89",
+           .compute_capability = 89,
+           .oldest_nvrtc = 12040,
+           .max_cluster = 1,
+           .threads_per_sm = 1536,
+           .blocks_per_sm = 24,
+           .shared_bytes_per_sm = 84 << 10},
+    Target{.name = "sm_90a",
+           .compute_capability = 90,
+           .oldest_nvrtc = 12040,
+           .max_cluster = 16,
+           .threads_per_sm = 2048,
+           .blocks_per_sm = 32,
+           .shared_bytes_per_sm = 208 << 10},
+    Target{.name = "sm_100",
+           .compute_capability = 100,
+           .oldest_nvrtc = 12080,
+           .max_cluster = 16,
+           .threads_per_sm = 2048,
+           .blocks_per_sm = 32,
+           .shared_bytes_per_sm = 208 << 10},
+    Target{.name = "sm_120",
+           .compute_capability = 120,
+           .oldest_nvrtc = 12080,
+           .max_cluster = 8,
+           .threads_per_sm = 1536,
+           .blocks_per_sm = 24,
+           .shared_bytes_per_sm = 84 << 10},
+};
 
 // An SM's registers are split among four schedulers, and handed out eight to a thread at a time.
 constexpr int schedulers = 4;
@@ -39,7 +74,16 @@ int Target::register_budget(int threads_per_block, int blocks) const {
   return std::min(registers / register_step * register_step, max_registers_per_thread);
 }
 
-const Target& default_target() { return targets.front(); }
+std::span<const Target> all_targets() { return targets; }
+
+const Target& default_target() { return *target_for(90); }
+
+const Target* target_for(int compute_capability) {
+  const Target* newest = nullptr;
+  for (const Target& target : targets)
+    newest = target.runs_on(compute_capability) ? &target : newest;
+  return newest;
+}
 
 const Target& find_target(std::string_view name) {
   for (const Target& target : targets) {

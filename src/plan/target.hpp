@@ -1,6 +1,7 @@
 // What the planner needs to know of a GPU architecture.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 namespace rowjit::detail {
@@ -13,11 +14,21 @@ constexpr int max_registers_per_thread = 255;
 struct Target {
   std::string_view name;
   int compute_capability;  // 90 for 9.0
+  int oldest_nvrtc;        // 12080 for 12.8
   int max_cluster;
-  int registers_per_sm;
+  int registers_per_sm = 65536;
   int threads_per_sm;
   int blocks_per_sm;
   int shared_bytes_per_sm;  // less what the system and the exchanges take
+
+  // Hopper brought prefetches of any length, and dependent launch.
+  bool prefetches() const { return compute_capability >= 90; }
+  bool launches_early() const { return compute_capability >= 90; }
+
+  // A cubin also runs on the later GPUs of its generation.
+  bool runs_on(int gpu_capability) const {
+    return gpu_capability / 10 == compute_capability / 10 && gpu_capability >= compute_capability;
+  }
 
   // How many blocks fit on an SM if each thread takes `registers`.
   int resident_blocks(int threads_per_block, int registers) const;
@@ -26,7 +37,14 @@ struct Target {
   int register_budget(int threads_per_block, int blocks) const;
 };
 
+// From the oldest on.
+std::span<const Target> all_targets();
+
+// Where there is no GPU to ask.
 const Target& default_target();
+
+// The newest that runs on a GPU, or null.
+const Target* target_for(int compute_capability);
 
 // Throws if there is none.
 const Target& find_target(std::string_view name);

@@ -2,7 +2,7 @@
 // low bits of one. Only f32 has no room for the second.
 #pragma once
 
-#include "rowjit/ptx.cuh"
+#include "rowjit/fp8.cuh"
 
 namespace rowjit::device {
 
@@ -31,9 +31,13 @@ struct bf16 {
 struct e4m3 {
   u8 bits;
   static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
+    if (!ptx::converts_fp8) return widen_e4m3(word >> (8 * index));
     return f16::unpack(ptx::widen_e4m3(static_cast<u16>(word >> (index / 2 * 16))), index % 2);
   }
-  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_e4m3(low, high); }
+  static ROWJIT_DEVICE u32 pack(float low, float high) {
+    constexpr auto narrow = narrow_to_fp8<3, 7, 0x7e>;
+    return ptx::converts_fp8 ? ptx::pack_e4m3(low, high) : narrow(low) | narrow(high) << 8;
+  }
 };
 
 // The upper half of an f16.
@@ -42,7 +46,10 @@ struct e5m2 {
   static ROWJIT_DEVICE float unpack(u32 word, u32 index) {
     return f16::unpack(word >> (8 * index) << 8, 0);
   }
-  static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_e5m2(low, high); }
+  static ROWJIT_DEVICE u32 pack(float low, float high) {
+    constexpr auto narrow = narrow_to_fp8<2, 15, 0x7b>;
+    return ptx::converts_fp8 ? ptx::pack_e5m2(low, high) : narrow(low) | narrow(high) << 8;
+  }
 };
 
 struct i8 {

@@ -31,6 +31,15 @@ struct Packed {
     }
   }
 
+  // From any element's address.
+  static ROWJIT_DEVICE Packed load_piecewise(const T* source) {
+    Packed packed{};
+#pragma unroll
+    for (u32 i = 0; i < N; ++i)
+      packed.bits.word[i / per_word] |= u32{source[i].bits} << shift_of(i);
+    return packed;
+  }
+
   // For memory that the kernel does not write. Unless `Aligned`, it reads an element at a time.
   template <bool Aligned>
   static ROWJIT_DEVICE Packed load_unchanging(const T* source) {
@@ -85,6 +94,13 @@ struct Packed {
       *reinterpret_cast<u16*>(destination) = static_cast<u16>(bits.word[0]);
     } else {
       *reinterpret_cast<Words*>(destination) = bits;
+    }
+  }
+
+  ROWJIT_DEVICE void store_piecewise(T* destination) const {
+#pragma unroll
+    for (u32 i = 0; i < N; ++i) {
+      destination[i].bits = static_cast<decltype(T::bits)>(bits.word[i / per_word] >> shift_of(i));
     }
   }
 

@@ -90,6 +90,9 @@ ROWJIT_DEVICE float unpack_f16(u16 bits) {
   return value;
 }
 
+// Whether the three functions for 8-bit floats may be called.
+constexpr bool converts_fp8 = __CUDA_ARCH__ >= 890;
+
 // Each of these gives two bytes, and saturates.
 
 ROWJIT_DEVICE u32 pack_e4m3(float low, float high) {
@@ -166,7 +169,7 @@ ROWJIT_DEVICE void store_whole(void* destination, const u32* words) {
   }
 }
 
-// Asks L2 for `bytes` bytes. Both that count and the address must be multiples of 16.
+// Asks L2 for `bytes` bytes, from Hopper on. That count and the address must be multiples of 16.
 ROWJIT_DEVICE void prefetch(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
@@ -197,8 +200,10 @@ ROWJIT_DEVICE void await(float value) {
 // Under dependent launch a kernel starts early, so it must call this before it touches any tensor.
 // It then lets the next kernel start early too. Only a fence keeps load_unchanging behind it.
 ROWJIT_DEVICE void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 // Warp
@@ -236,7 +241,7 @@ ROWJIT_DEVICE void block_barrier() { __syncthreads(); }
 // Adds to a count in shared memory, and gives what it was.
 ROWJIT_DEVICE u32 take_tickets(u32& count, u32 more) { return atomicAdd(&count, more); }
 
-// Cluster
+// Cluster, from Hopper on
 
 // The arrival orders no memory access; mbarrier_init brings the one fence that is needed.
 ROWJIT_DEVICE void cluster_arrive() {

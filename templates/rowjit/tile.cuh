@@ -13,6 +13,8 @@ namespace rowjit::device {
 struct PlainPlan {
   // Rows may start or end off a vector boundary.
   static constexpr bool shifted = false;
+  // Or vectors go by column, wherever a row starts, and move an element at a time.
+  static constexpr bool piecewise = false;
   // Elements at either end of a shifted row that are always loose. They leave room for the body's
   // per-column inputs to be read from the boundaries around them.
   static constexpr u32 margin = 0;
@@ -54,7 +56,9 @@ struct Slot {
 
   template <class T>
   ROWJIT_DEVICE Packed<T, Width> load_plainly(const Strided<const T>& operand) const {
-    return Packed<T, Width>::load(operand.row(row) + column);
+    const T* source = operand.row(row) + column;
+    if constexpr (Plan::piecewise) return Packed<T, Width>::load_piecewise(source);
+    return Packed<T, Width>::load(source);
   }
 
   // A shifted row's vectors are aligned in the matrices, and so not in what all rows share.
@@ -64,7 +68,8 @@ struct Slot {
     if constexpr (Plan::margin > 0 && Width > 1 && sizeof(T) > 1) {
       return Packed<T, Width>::load_unchanging_around(source).unpack();
     } else {
-      return Packed<T, Width>::template load_unchanging<!Plan::shifted>(source).unpack();
+      constexpr bool is_aligned = !Plan::shifted && !Plan::piecewise;
+      return Packed<T, Width>::template load_unchanging<is_aligned>(source).unpack();
     }
   }
 
@@ -79,9 +84,11 @@ struct Slot {
   template <class T>
   ROWJIT_DEVICE void store(const Matrix<T>& matrix, const Vec<float, Width>& values) const {
     const auto packed = Packed<T, Width>::pack(values);
-    // NVVM may split the last plain store into words. That hardly counts among many, and plain ones
-    // are scheduled better.
-    if constexpr (Plan::vectors_per_thread < 8) {
+    if constexpr (Plan::piecewise) {
+      packed.store_piecewise(matrix.row(row) + column);
+    } else if constexpr (Plan::vectors_per_thread < 8) {
+      // NVVM may split the last plain store into words. That hardly counts among many, and plain
+      // ones are scheduled better.
       packed.store_global(matrix.row(row) + column);
     } else {
       packed.store(matrix.row(row) + column);
@@ -194,7 +201,7 @@ struct Tile {
     return gather<T>([&](auto at) { return at.load_plainly(matrix); }, !is_skipped);
   }
 
-  // The rows must be aligned.
+  // The rows must not be shifted.
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const PerColumn<const T>& values) const {
     return gather<T>([&](auto at) { return at.load_plainly(values); });

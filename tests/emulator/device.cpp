@@ -39,10 +39,11 @@ void execute(std::vector<std::string> command) {
   }
 }
 
-Entry build(const detail::KernelSource& source) {
+Entry build(const detail::KernelSource& source, const detail::Target& target) {
   static const TempDir dir;
   static std::map<std::string, Entry> built;
-  Entry& entry = built[source.text];
+  const std::string capability = formatted("-DEMULATED_CAPABILITY={}", target.compute_capability);
+  Entry& entry = built[capability + source.text];
   if (entry != nullptr) return entry;
 
   const std::string stem = dir.path() / std::to_string(built.size());
@@ -58,7 +59,7 @@ Entry build(const detail::KernelSource& source) {
   detail::write_file(stem + ".cpp", text + "\n}\n");
   const std::string root = ROWJIT_SOURCE_DIR;
   execute({ROWJIT_HOST_COMPILER, "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden",
-           "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all",
+           "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all", capability,
            "-I" + root + "/tests/emulator", "-I" + root + "/templates", stem + ".cpp", "-o",
            stem + ".so"});
   return entry = detail::SharedLibrary(stem + ".so").symbol<Entry>("entry");
@@ -89,7 +90,7 @@ detail::KernelPlan launch(const detail::Spec& spec, const detail::Binding& bindi
   const detail::Blueprint blueprint(spec);
   for_each_launch(blueprint, binding, resident_clusters,
                   [&](const detail::Launch& launch, void** parameters) {
-                    const Entry entry = build(blueprint.source);
+                    const Entry entry = build(blueprint.source, *spec.problem.target);
                     emulate({launch.blocks, launch.threads, launch.cluster, launch.shared_bytes},
                             [&] { entry(launch.step, parameters); });
                   });

@@ -5,6 +5,10 @@
 
 #define ROWJIT_DEVICE inline
 
+#ifndef EMULATED_CAPABILITY
+#define EMULATED_CAPABILITY 90
+#endif
+
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's own names.
 #define __global__
 #define __launch_bounds__(...)
@@ -43,6 +47,8 @@ inline float exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 inline float approximate_reciprocal(float x) { return 1 / x; }
 inline float max(float a, float b) { return a > b || a != a ? a : b; }
 inline float min(float a, float b) { return a < b || a != a ? a : b; }
+
+constexpr bool converts_fp8 = EMULATED_CAPABILITY >= 89;
 
 inline u32 pack_bf16(float low, float high) { return pack(Format::bf16, low, high); }
 inline u32 pack_f16(float low, float high) { return pack(Format::f16, low, high); }
