@@ -8,12 +8,11 @@ add_custom_command(
   DEPENDS ${templates} ${embed_script}
   VERBATIM)
 
-# What it takes to include the headers of this folder.
-add_library(rowjit_internals INTERFACE)
-target_include_directories(rowjit_internals INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(rowjit_internals INTERFACE rowjit_fmt rowjit_json rowjit_cuda_headers)
+# Only what the public headers declare is visible outside a shared library.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-add_library(rowjit
+add_library(rowjit_objects OBJECT
   codegen/expressions.cpp
   codegen/generator.cpp
   codegen/row_kernel.cpp
@@ -24,7 +23,9 @@ add_library(rowjit
   jit/file_lock.cpp
   jit/find_nvrtc.cpp
   jit/hash.cpp
+  jit/line_info.cpp
   jit/nvrtc.cpp
+  jit/trust.cpp
   ops/catalog.cpp
   ops/distribution.cpp
   ops/formula.cpp
@@ -70,11 +71,17 @@ add_library(rowjit
   runtime/checked_call.cpp
   runtime/compiled_kernel.cpp
   runtime/compiler.cpp
+  runtime/coverage.cpp
   runtime/driver.cpp
   runtime/kernel_store.cpp
+  runtime/launcher.cpp
   runtime/launches.cpp
+  runtime/loaded_kernel.cpp
+  runtime/manifest_entry.cpp
+  runtime/recorder.cpp
   runtime/runtime.cpp
   runtime/scratch.cpp
+  runtime/settings.cpp
   runtime/spec.cpp
   runtime/tuning_file.cpp
   support/driver_library.cpp
@@ -82,15 +89,24 @@ add_library(rowjit
   support/files.cpp
   support/format.cpp
   support/json_text.cpp
+  support/parse.cpp
   support/text.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp)
-add_library(rowjit::rowjit ALIAS rowjit)
+target_include_directories(rowjit_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
+                                                 ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(rowjit_objects PUBLIC rowjit_fmt rowjit_json rowjit_cuda_headers
+                                            OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 
-target_compile_features(rowjit PUBLIC cxx_std_20)
-target_include_directories(rowjit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(rowjit PRIVATE $<BUILD_INTERFACE:rowjit_internals>
-                                     OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+# For the tools and the tests, which go behind the public headers.
+add_library(rowjit_internals STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(rowjit_internals PUBLIC rowjit_objects)
+
+add_library(rowjit $<TARGET_OBJECTS:rowjit_objects>)
+add_library(rowjit::rowjit ALIAS rowjit)
+target_compile_features(rowjit INTERFACE cxx_std_20)
+target_include_directories(rowjit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(rowjit PRIVATE OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 
 set_property(SOURCE runtime/runtime.cpp PROPERTY COMPILE_DEFINITIONS
              ROWJIT_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,6 @@
 add_library(rowjit_gpu STATIC gpu/gpu.cpp gpu/read_kernel.cpp gpu/stopwatch.cpp)
 target_include_directories(rowjit_gpu PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(rowjit_gpu PUBLIC rowjit rowjit_internals)
+target_link_libraries(rowjit_gpu PUBLIC rowjit_internals)
 
 # The benchmark times the manual's formulas, wherever it is installed.
 file(GLOB formulas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/formulas/*.row)
@@ -38,5 +38,4 @@ add_executable(rowjit_cli
 target_include_directories(rowjit_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(rowjit_cli PRIVATE rowjit_gpu rowjit_cli11)
 set_target_properties(rowjit_cli PROPERTIES OUTPUT_NAME rowjit
-                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                      INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -9,6 +9,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 // $ROWJIT_CACHE_DIR, else $XDG_CACHE_HOME/rowjit, else $HOME/.cache/rowjit, else none.
 std::optional<std::filesystem::path> default_cache_dir();
 
@@ -34,5 +36,7 @@ Removed prune_cache(const std::filesystem::path& dir);
 
 // Removes sound entries too.
 Removed clear_cache(const std::filesystem::path& dir);
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -12,6 +12,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 struct SoftmaxOptions {
   float scale = 1;  // multiplies x
   Stream stream = nullptr;
@@ -210,5 +212,7 @@ void topk(const ConstView& x, const View& values, const View& indices,
 // It reads the forward's `values` only if the options have softmax.
 void topk_backward(const ConstView& values, const ConstView& indices, const ConstView& dvalues,
                    const View& dx, const TopkOptions& options = {});
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

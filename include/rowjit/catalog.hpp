@@ -11,6 +11,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 enum class Role { input, output };
 
 // What a value varies with.
@@ -66,5 +68,7 @@ std::vector<OperationInfo> operations();
 
 // Throws if there is no such operation.
 OperationInfo operation(std::string_view name);
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

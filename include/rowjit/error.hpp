@@ -5,9 +5,11 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 enum class ErrorKind {
   invalid_argument,  // a wrong name, shape, dtype, layout or plan
-  unavailable,       // no NVRTC, no driver, or no GPU that can run the kernel
+  unavailable,       // no NVRTC, driver or suitable GPU, or a miss in cache-only mode
   compilation,       // NVRTC refused the source
   driver,            // a call to the CUDA driver failed
   io,                // a file could not be read or written
@@ -23,5 +25,7 @@ class Error : public std::runtime_error {
  private:
   ErrorKind kind_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -11,6 +11,8 @@ namespace detail {
 struct FormulaOperations;
 }
 
+#pragma GCC visibility push(default)
+
 // A formula that has been checked. It stays known until the process ends, so its operations outlive
 // this handle, and the same text under the same name gives the same operations again.
 class Formula {
@@ -37,5 +39,7 @@ class Formula {
  private:
   const detail::FormulaOperations* operations_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

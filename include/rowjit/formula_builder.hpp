@@ -19,6 +19,8 @@ namespace detail {
 struct ExpressionNode;
 }
 
+#pragma GCC visibility push(default)
+
 // A value of a formula. Its operators and functions are found through their arguments, so they need
 // no rowjit:: and hide no others.
 class Expression {
@@ -150,5 +152,7 @@ class FormulaBuilder {
   std::vector<std::string> names_;
   std::vector<Output> outputs_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -9,6 +9,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 // Where rows start in memory. A kernel for one class also takes the classes before it.
 enum class Alignment : std::uint8_t {
   aligned,    // every row starts and ends on a vector boundary
@@ -50,5 +52,7 @@ struct PlanChoices {
 
   bool operator==(const PlanChoices&) const = default;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -11,6 +11,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 // Computes the outputs. It is meant to be right, not fast.
 void interpret(std::string_view op, Arguments arguments);
 inline void interpret(std::string_view op, ArgumentList arguments) {
@@ -39,5 +41,7 @@ std::vector<OutputCheck> check(std::string_view op, Arguments arguments);
 inline std::vector<OutputCheck> check(std::string_view op, ArgumentList arguments) {
   return check(op, Arguments(arguments));
 }
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -14,6 +14,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 struct Request {
   std::string op{};  // a built-in name, or what Formula::op gives
   std::int64_t cols = 0;
@@ -32,8 +34,11 @@ struct Request {
 
   PlanChoices plan{};
 
-  // Such as "sm_90a". If it is empty, rowjit chooses.
+  // Such as "sm_90a". If it is empty, each GPU runs the kernel for its own.
   std::string arch{};
+
+  // As RuntimeOptions::batch_invariant, for this kernel.
+  bool batch_invariant = false;
 };
 
 // The request for the kernel that suits these arguments. Their memory is not touched.
@@ -55,5 +60,7 @@ std::vector<Operand> operands_of(const Request& request);
 // In the rare case that this plan spills registers, Runtime::kernel replaces it with a roomier one.
 Plan plan_of(const Request& request);
 std::string source_of(const Request& request);
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

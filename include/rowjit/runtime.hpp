@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "rowjit/request.hpp"
 
@@ -22,7 +24,10 @@ using Stream = CUstream_st*;
 namespace detail {
 class CompiledKernel;
 class KernelStore;
+class Launcher;
 }  // namespace detail
+
+#pragma GCC visibility push(default)
 
 // As the compiler reports them.
 struct Resources {
@@ -31,8 +36,8 @@ struct Resources {
   int spill_bytes = 0;   // for each thread
 };
 
-// A compiled kernel. Copies are cheap, and may outlive their Runtime. Unless its plan has pins, a
-// launch runs the tuned plan in its stead on a model of GPU that has one.
+// A compiled kernel. Copies are cheap, and may outlive their Runtime. A launch runs another in its
+// stead if the GPU has a tuned plan, or another architecture, unless the request rules that out.
 class Kernel {
  public:
   const Plan& plan() const;
@@ -55,10 +60,10 @@ class Kernel {
 
  private:
   friend class Runtime;
-  Kernel(std::shared_ptr<const detail::CompiledKernel> compiled, bool dependent_launch);
+  explicit Kernel(std::shared_ptr<const detail::Launcher> launcher);
 
-  std::shared_ptr<const detail::CompiledKernel> compiled_;
-  bool dependent_launch_;
+  std::shared_ptr<const detail::Launcher> launcher_;
+  const detail::CompiledKernel* compiled_;  // belongs to the launcher
 };
 
 struct RuntimeOptions {
@@ -72,6 +77,41 @@ struct RuntimeOptions {
   // Lets a kernel start while the one before it in the stream is still running. It touches no
   // memory until that one has finished.
   bool dependent_launch = false;
+
+  // Each of the rest that is unset comes from the environment variable beside it.
+
+  // A row's results have the same bits in any batch, at any address, and with any tuned plans.
+  std::optional<bool> batch_invariant{};  // ROWJIT_BATCH_INVARIANT
+
+  // Searched in order before cache_dir, and never written.
+  std::optional<std::vector<std::filesystem::path>> read_only_dirs{};  // ROWJIT_READ_ONLY_DIRS
+
+  // A kernel that is not on disk is an error, and NVRTC is not opened.
+  std::optional<bool> cache_only{};  // ROWJIT_CACHE_ONLY
+
+  // Past this, the entries of cache_dir that were used longest ago go. 1 GiB; 0 is no limit.
+  std::optional<std::uint64_t> max_cache_bytes{};  // ROWJIT_MAX_CACHE_BYTES
+
+  // Uses cache folders even if another user could write to them.
+  std::optional<bool> trust_shared_cache{};  // ROWJIT_TRUST_SHARED_CACHE
+
+  // A manifest to which each kernel that is asked for is added. An empty path is none.
+  std::optional<std::filesystem::path> record_to{};  // ROWJIT_RECORD_TO
+
+  // Kernels get line information, and their source is saved here for profilers to show.
+  std::optional<std::filesystem::path> line_info_dir{};  // ROWJIT_LINE_INFO_DIR
+
+  // Hears of each kernel that is read, compiled or loaded. The variable sends that to standard
+  // error.
+  std::function<void(std::string_view)> on_log{};  // ROWJIT_LOG
+};
+
+// What a Runtime has done so far. A kernel that it has in memory counts no further.
+struct Counters {
+  std::uint64_t hits = 0;      // kernels that were read from disk
+  std::uint64_t misses = 0;    // and those that were not there
+  std::uint64_t compiles = 0;  // of those
+  double compile_seconds = 0;  // summed over threads
 };
 
 // Keeps kernels in memory and on disk. Copies share their kernels.
@@ -87,6 +127,8 @@ class Runtime {
   void run(std::string_view op, ArgumentList arguments, Stream stream = nullptr) const {
     run(op, Arguments(arguments), stream);
   }
+
+  Counters counters() const;
 
  private:
   friend class detail::KernelStore;
@@ -107,5 +149,7 @@ CompilerInfo compiler_info();
 
 // Of rowjit itself.
 std::string_view version();
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -12,6 +12,8 @@
 
 namespace rowjit {
 
+#pragma GCC visibility push(default)
+
 // e4m3 and e5m2 are the 8-bit floats of the OCP standard. A boolean takes a byte.
 enum class DType : std::uint8_t { f32, f16, bf16, i32, i64, e4m3, e5m2, i8, boolean };
 
@@ -83,5 +85,7 @@ struct Argument {
 // The arguments of one call, in any order. What takes these also takes a braced list.
 using Arguments = std::span<const Argument>;
 using ArgumentList = std::initializer_list<Argument>;
+
+#pragma GCC visibility pop
 
 }  // namespace rowjit

@@ -1,5 +1,6 @@
 #include "jit/cache_entry.hpp"
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "jit/hash.hpp"
@@ -23,11 +24,11 @@ std::string_view take_line(std::string_view& bytes) {
 
 }  // namespace
 
-CacheKey CacheKey::of(const CompileJob& job, std::string compiler) {
+std::string digest_of(const CompileJob& job) {
   std::vector<std::string_view> parts{job.source};
   for (const Header& header : job.headers) parts.insert(parts.end(), {header.name, header.text});
   parts.insert(parts.end(), job.options.begin(), job.options.end());
-  return {digest_of_parts(parts), std::move(compiler)};
+  return digest_of_parts(parts);
 }
 
 std::string CacheKey::file_name() const {
@@ -39,11 +40,18 @@ std::optional<CacheKey> CacheKey::in_file_name(std::string_view name) {
   const std::size_t version_end = name.find(extension, version_start);
   if (version_end == std::string_view::npos ||
       name.find_first_not_of("0123456789abcdef") != digest_length ||
-      !name.substr(digest_length).starts_with(compiler_mark)) {
+      !name.substr(digest_length).starts_with(compiler_mark) ||
+      name.find_first_not_of("0123456789.", version_start) != version_end + 1) {
     return std::nullopt;
   }
   return CacheKey{std::string(name.substr(0, digest_length)),
                   std::string(name.substr(version_start, version_end - version_start))};
+}
+
+int major_of(std::string_view compiler) {
+  int major = 0;
+  std::from_chars(compiler.data(), compiler.data() + compiler.size(), major);
+  return major;
 }
 
 std::string encode_entry(const CacheKey& key, const Entry& entry) {

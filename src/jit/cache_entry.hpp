@@ -12,11 +12,12 @@ namespace rowjit::detail {
 
 constexpr std::uint64_t max_entry_bytes = std::uint64_t{256} << 20;
 
-struct CacheKey {
-  std::string digest;    // of the source, the headers and the options
-  std::string compiler;  // NVRTC's version
+// Of the source, the headers and the options.
+std::string digest_of(const CompileJob& job);
 
-  static CacheKey of(const CompileJob& job, std::string compiler);
+struct CacheKey {
+  std::string digest;
+  std::string compiler;  // NVRTC's version
 
   std::string file_name() const;
 
@@ -25,6 +26,9 @@ struct CacheKey {
 
   bool operator==(const CacheKey&) const = default;
 };
+
+// 13 for the version "13.0.88".
+int major_of(std::string_view compiler);
 
 struct Entry {
   std::string description;

@@ -1,5 +1,8 @@
+#include "jit/cache_upkeep.hpp"
+
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "jit/cache_entry.hpp"
 #include "jit/file_lock.hpp"
@@ -19,27 +22,36 @@ struct OwnFile {
   fs::path path;
   detail::CacheKey key;
   std::uint64_t bytes;
+  fs::file_time_type used;
   bool is_entry;
 };
 
-std::vector<OwnFile> own_files(const fs::path& dir) {
-  std::vector<OwnFile> files;
+// Calls `visit(file, key)` for each file whose name starts as that of an entry.
+template <class Visit>
+void for_each_keyed_file(const fs::path& dir, Visit visit) {
   std::error_code error;
   for (fs::directory_iterator at(dir, error), end; !error && at != end; at.increment(error)) {
-    const std::string name = at->path().filename();
-    const auto key = detail::CacheKey::in_file_name(name);
-    std::error_code vanished;
-    const std::uint64_t bytes = at->file_size(vanished);
-    if (!key || vanished) continue;
-    const bool is_entry = name == key->file_name();
-    if (is_entry || name.ends_with(detail::FileLock::suffix) ||
-        name.ends_with(detail::PendingFile::suffix)) {
-      files.push_back({at->path(), *key, bytes, is_entry});
+    if (const auto key = detail::CacheKey::in_file_name(at->path().filename().native())) {
+      visit(at->path(), *key);
     }
   }
   if (error && error != std::errc::no_such_file_or_directory) {
     detail::fail(ErrorKind::io, "cannot list {}: {}", dir.string(), error.message());
   }
+}
+
+std::vector<OwnFile> own_files(const fs::path& dir) {
+  std::vector<OwnFile> files;
+  for_each_keyed_file(dir, [&](const fs::path& path, const detail::CacheKey& key) {
+    const std::string ending = path.filename().string().substr(key.file_name().size());
+    const bool is_own = ending.empty() || ending == detail::FileLock::suffix ||
+                        detail::PendingFile::is_ending(ending);
+    std::error_code has_no_size;
+    std::error_code vanished;
+    OwnFile file{path, key, fs::file_size(path, has_no_size), fs::last_write_time(path, vanished),
+                 ending.empty()};
+    if (is_own && !has_no_size && !vanished) files.push_back(std::move(file));
+  });
   return files;
 }
 
@@ -57,9 +69,16 @@ CacheEntry inspect(const OwnFile& file) {
 }
 
 bool is_leftover(const OwnFile& file) {
-  std::error_code vanished;
-  const auto written = fs::last_write_time(file.path, vanished);
-  return !vanished && fs::file_time_type::clock::now() - written > leftover_age;
+  return fs::file_time_type::clock::now() - file.used > leftover_age;
+}
+
+// False if another process was quicker.
+bool remove_own(const OwnFile& file) {
+  std::error_code error;
+  const bool was_there = fs::remove(file.path, error);
+  if (error)
+    detail::fail(ErrorKind::io, "cannot remove {}: {}", file.path.string(), error.message());
+  return was_there;
 }
 
 template <class Condemn>
@@ -67,18 +86,38 @@ Removed remove_entries(const fs::path& dir, Condemn condemn) {
   Removed removed;
   for (const OwnFile& file : own_files(dir)) {
     if (!(file.is_entry ? condemn(file) : is_leftover(file))) continue;
-    std::error_code error;
-    if (fs::remove(file.path, error)) {
-      ++removed.files;
-      removed.bytes += file.bytes;
-    } else if (error) {
-      detail::fail(ErrorKind::io, "cannot remove {}: {}", file.path.string(), error.message());
-    }
+    if (!remove_own(file)) continue;
+    ++removed.files;
+    removed.bytes += file.bytes;
   }
   return removed;
 }
 
 }  // namespace
+
+std::vector<std::string> detail::compilers_in(const fs::path& dir) {
+  std::set<std::string> versions;
+  for_each_keyed_file(dir,
+                      [&](const fs::path&, const CacheKey& key) { versions.insert(key.compiler); });
+  return {versions.begin(), versions.end()};
+}
+
+detail::Eviction detail::evict(const fs::path& dir, std::uint64_t max_bytes) {
+  std::vector<OwnFile> entries = own_files(dir);
+  std::erase_if(entries, [](const OwnFile& file) { return !file.is_entry; });
+  Eviction eviction;
+  for (const OwnFile& entry : entries) eviction.bytes_left += entry.bytes;
+  if (eviction.bytes_left <= max_bytes) return eviction;
+
+  std::ranges::sort(entries, {}, &OwnFile::used);
+  for (const OwnFile& entry : entries) {
+    // Some room to spare keeps the next writers from each having to list the folder.
+    if (eviction.bytes_left <= max_bytes - max_bytes / 8) break;
+    eviction.removed_entries += remove_own(entry) ? 1 : 0;
+    eviction.bytes_left -= entry.bytes;
+  }
+  return eviction;
+}
 
 std::optional<fs::path> default_cache_dir() {
   if (fs::path dir = detail::environment("ROWJIT_CACHE_DIR"); !dir.empty()) return dir;

@@ -1,35 +1,66 @@
 // Cubins on disk, shared by any number of threads and processes.
 #pragma once
 
-#include <atomic>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <mutex>
 #include <optional>
-#include <string_view>
+#include <string>
+#include <vector>
 
 #include "jit/cache_entry.hpp"
+#include "support/reporter.hpp"
 
 namespace rowjit::detail {
 
-using Warn = std::function<void(std::string_view)>;
+struct CacheSettings {
+  std::vector<std::filesystem::path> read_only_dirs{};
+  std::optional<std::filesystem::path> writable_dir{};
+  std::uint64_t max_bytes = 0;  // of the writable one; 0 is no limit
+  bool trusts_others = false;
+};
 
 // No fault of the file system makes a request fail: it only costs a compilation and a warning.
 class DiskCache {
  public:
   struct Result {
+    CacheKey key;
     Entry entry;
     bool from_disk;
   };
 
-  DiskCache(std::filesystem::path dir, Warn warn);
+  // The reporter must outlive it.
+  DiskCache(CacheSettings settings, const Reporter& reporter);
 
-  const std::filesystem::path& dir() const { return dir_; }
+  // Those that exist and are trusted, in the order in which they are searched.
+  std::vector<std::filesystem::path> folders() const;
+
+  // Has `build` make the entry if no folder has it, and stores that.
   Result get(const CacheKey& key, const std::function<Entry()>& build) const;
 
+  // Whichever NVRTC built it: the newest up to `newest_major` if there is a choice.
+  std::optional<Result> find_any(const std::string& digest, int newest_major) const;
+
  private:
-  std::filesystem::path dir_;
-  Warn warn_;
-  mutable std::atomic<bool> has_warned_of_writing_ = false;
+  struct Lookup {
+    std::optional<Entry> entry{};
+    std::string problem{};  // of a file that is there
+  };
+
+  bool is_usable(const std::filesystem::path& dir) const;
+  Lookup look_up(const std::filesystem::path& dir, const CacheKey& key) const;
+  std::optional<Result> find(const std::filesystem::path& dir, const CacheKey& key) const;
+  std::vector<std::string> list_compilers() const;
+  void store(const CacheKey& key, const Entry& entry) const;
+  void keep_to_limit(std::uint64_t added_bytes) const;
+
+  CacheSettings settings_;
+  const Reporter& reporter_;
+
+  mutable std::mutex mutex_;
+  mutable std::vector<std::string> compilers_;  // at the last listing, newest first
+  mutable std::uint64_t allowance_ = 0;         // bytes that may be added before the next eviction
 };
 
 }  // namespace rowjit::detail

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,25 +11,40 @@
 
 namespace rowjit::detail {
 
+namespace {
+
+bool is_at(int descriptor, const std::filesystem::path& path) {
+  struct stat opened {};
+  struct stat named {};
+  return fstat(descriptor, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+}  // namespace
+
 FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patience)
-    : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
-  if (descriptor_ < 0) return;
+    : path_(std::move(path)) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK || std::chrono::steady_clock::now() >= deadline) return;
+  // Each holder removes the file, and a lock on a removed one keeps nobody out. So each try opens
+  // the file anew.
+  while (true) {
+    descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (descriptor_ < 0) return;
+    const int error = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    if (error == 0 && is_at(descriptor_, path_)) return;
+    close(std::exchange(descriptor_, -1));
+    if ((error != 0 && error != EWOULDBLOCK) || std::chrono::steady_clock::now() >= deadline)
+      return;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  is_held_ = true;
 }
 
 FileLock::~FileLock() {
-  if (is_held_) {
-    unlink(path_.c_str());
-    // Closing would not be enough if a forked child shares the descriptor.
-    flock(descriptor_, LOCK_UN);
-  }
-  if (descriptor_ >= 0) close(descriptor_);
+  if (!is_held()) return;
+  unlink(path_.c_str());
+  // Closing would not be enough if a forked child shares the descriptor.
+  flock(descriptor_, LOCK_UN);
+  close(descriptor_);
 }
 
 }  // namespace rowjit::detail

@@ -6,8 +6,8 @@
 
 namespace rowjit::detail {
 
-// Keeps processes and threads from compiling the same kernel at once. Nothing depends on it for
-// correctness, so failing to lock is no error. The system frees the lock of a killed process.
+// Keeps processes and threads from doing the same work at once. Some file systems have no
+// locks, so failing to lock is no error. The system frees the lock of a killed process.
 class FileLock {
  public:
   static constexpr std::string_view suffix = ".lock";
@@ -20,12 +20,11 @@ class FileLock {
   // Removes the file if the lock is held.
   ~FileLock();
 
-  bool is_held() const { return is_held_; }
+  bool is_held() const { return descriptor_ >= 0; }
 
  private:
   std::filesystem::path path_;
-  int descriptor_;
-  bool is_held_ = false;
+  int descriptor_ = -1;
 };
 
 }  // namespace rowjit::detail

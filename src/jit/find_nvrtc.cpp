@@ -1,7 +1,9 @@
 #include "jit/find_nvrtc.hpp"
 
+#include <algorithm>
 #include <vector>
 
+#include "support/driver_library.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -10,17 +12,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* library_name = "libnvrtc.so.13";
+// The newest first, unless the driver could not run its kernels.
+std::vector<std::string> library_names() {
+  std::vector<std::string> names{"libnvrtc.so.13", "libnvrtc.so.12"};
+  if (DriverLibrary::version_if_any().value_or(13000) < 13000) std::ranges::reverse(names);
+  return names;
+}
 
-std::vector<fs::path> usual_places() {
+std::vector<fs::path> places_of(const std::string& name, const fs::path& named) {
+  std::error_code missing;
+  if (fs::is_directory(named, missing)) return {fs::absolute(named / name)};
+  if (!named.empty()) return {fs::absolute(named)};
+
   std::vector<fs::path> places;
   const auto add_toolkit = [&](const fs::path& root) {
-    for (const char* folder : {"lib64", "lib"}) places.push_back(root / folder / library_name);
+    for (const char* folder : {"lib64", "lib"}) places.push_back(root / folder / name);
   };
   if (const fs::path built_with = ROWJIT_NVRTC_DIR; !built_with.empty()) {
-    places.push_back(built_with / library_name);
+    places.push_back(built_with / name);
   }
-  places.emplace_back(library_name);
+  places.emplace_back(name);
   if (const std::string home = environment("CUDA_HOME"); !home.empty()) add_toolkit(home);
   add_toolkit("/usr/local/cuda");
   return places;
@@ -29,28 +40,25 @@ std::vector<fs::path> usual_places() {
 }  // namespace
 
 SharedLibrary open_nvrtc() {
-  if (const fs::path named = environment("ROWJIT_NVRTC"); !named.empty()) {
-    std::error_code missing;
-    try {
-      return SharedLibrary(
-          fs::absolute(fs::is_directory(named, missing) ? named / library_name : named));
-    } catch (const Error& error) {
-      fail(ErrorKind::unavailable, "cannot open the NVRTC that ROWJIT_NVRTC names: {}",
-           error.what());
+  const fs::path named = environment("ROWJIT_NVRTC");
+  std::vector<std::string> failures;
+  for (const std::string& name : library_names()) {
+    for (const fs::path& place : places_of(name, named)) {
+      try {
+        return SharedLibrary(place);
+      } catch (const Error& error) {
+        if (std::ranges::count(failures, error.what()) == 0) failures.emplace_back(error.what());
+      }
     }
   }
-  std::vector<std::string> failures;
-  for (const fs::path& place : usual_places()) {
-    try {
-      return SharedLibrary(place);
-    } catch (const Error& error) {
-      failures.emplace_back(error.what());
-    }
+  if (!named.empty()) {
+    fail(ErrorKind::unavailable, "cannot open the NVRTC that ROWJIT_NVRTC names: {}",
+         join(failures, "; "));
   }
   fail(ErrorKind::unavailable,
-       "cannot find {}; install the CUDA 13 toolkit or the nvidia-cuda-nvrtc wheel, and set "
+       "cannot find NVRTC; install the CUDA toolkit or the nvidia-cuda-nvrtc wheel, and set "
        "ROWJIT_NVRTC to the library's folder. Tried:\n  {}",
-       library_name, join(failures, "\n  "));
+       join(failures, "\n  "));
 }
 
 void open_nvrtc_builtins(const fs::path& nvrtc, int major, int minor) {

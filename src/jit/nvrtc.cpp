@@ -11,6 +11,11 @@
 namespace rowjit::detail {
 namespace {
 
+using Release = std::pair<int, int>;
+
+constexpr Release oldest_release{12, 4};  // which brought --minimal
+constexpr Release first_with_cache{12, 9};
+
 // The number just before `label` in ptxas's report, as in "Used 64 registers".
 std::optional<int> reported(std::string_view log, std::string_view label) {
   const std::size_t end = log.find(label);
@@ -59,6 +64,12 @@ struct Nvrtc::Functions {
   ROWJIT_NVRTC_FUNCTION(nvrtcGetCUBINSize);
   ROWJIT_NVRTC_FUNCTION(nvrtcGetCUBIN);
 
+  const Release release = [this] {
+    Release found;
+    check(nvrtcVersion(&found.first, &found.second));
+    return found;
+  }();
+
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) {
       fail(ErrorKind::compilation, "NVRTC failed: {}", nvrtcGetErrorString(result));
@@ -83,7 +94,8 @@ class Nvrtc::Compilation {
     program_.reset(program, [&nvrtc](nvrtcProgram done) { nvrtc.nvrtcDestroyProgram(&done); });
 
     // NVRTC's own cache calls cuInit, which would break a process that forks after compiling.
-    std::vector<const char*> options{"--no-cache"};
+    std::vector<const char*> options;
+    if (nvrtc.release >= first_with_cache) options.push_back("--no-cache");
     for (const std::string& option : job.options) options.push_back(option.c_str());
     const nvrtcResult result =
         nvrtc.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
@@ -126,14 +138,18 @@ const Nvrtc& Nvrtc::instance() {
 }
 
 Nvrtc::Nvrtc() : functions_(std::make_shared<const Functions>()) {
-  functions_->check(functions_->nvrtcVersion(&major_, &minor_));
+  const auto [major, minor] = functions_->release;
   info_.library = functions_->library.file_of("nvrtcVersion");
-  if (major_ < 13) {
-    fail(ErrorKind::unavailable, "{} is NVRTC {}.{}; rowjit needs 13", info_.library.string(),
-         major_, minor_);
+  if (functions_->release < oldest_release) {
+    fail(ErrorKind::unavailable, "{} is NVRTC {}.{}; rowjit needs {}.{} or later",
+         info_.library.string(), major, minor, oldest_release.first, oldest_release.second);
   }
-  open_nvrtc_builtins(info_.library, major_, minor_);
+  open_nvrtc_builtins(info_.library, major, minor);
   info_.version = exact_version();
+}
+
+int Nvrtc::version() const {
+  return 1000 * functions_->release.first + 10 * functions_->release.second;
 }
 
 Binary Nvrtc::compile(const CompileJob& job) const {
@@ -157,7 +173,7 @@ std::string Nvrtc::exact_version() const {
   const std::string log = Compilation(*functions_, probe).log();
   const auto build = reported(log, " is the build");
   if (!build) fail(ErrorKind::compilation, "NVRTC did not report its build number:\n{}", log);
-  return formatted("{}.{}.{}", major_, minor_, *build);
+  return formatted("{}.{}.{}", functions_->release.first, functions_->release.second, *build);
 }
 
 }  // namespace rowjit::detail

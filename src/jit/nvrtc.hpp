@@ -36,7 +36,7 @@ class Nvrtc {
   static const Nvrtc& instance();
 
   const CompilerInfo& info() const { return info_; }
-  int major_version() const { return major_; }
+  int version() const;  // 12080 for 12.8
 
   Binary compile(const CompileJob& job) const;
   std::string compile_to_ptx(const CompileJob& job) const;
@@ -49,8 +49,6 @@ class Nvrtc {
   std::string exact_version() const;
 
   std::shared_ptr<const Functions> functions_;
-  int major_ = 0;
-  int minor_ = 0;
   CompilerInfo info_;
 };
 

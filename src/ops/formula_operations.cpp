@@ -233,6 +233,7 @@ FormulaOperations::FormulaOperations(std::string_view text, const std::string& n
   forward = {{name, "a formula", inputs}, [this](ProgramBuilder& p) { define_forward(*this, p); }};
   backward = {{name + "_backward", "the gradients of a formula", inputs},
               [this](ProgramBuilder& p) { define_backward(*this, p); }};
+  forward.formula = backward.formula = this;
   forward.formula_id = id;
   backward.formula_id = id + "_backward";
 

@@ -121,6 +121,18 @@ Signature Operation::signature(DType dtype,
   return result;
 }
 
+std::map<std::string, std::string> Operation::options(const Signature& signature) const {
+  std::map<std::string, std::string> result;
+  for (std::size_t i = 1; i < operands.size(); ++i) {
+    const Operand& operand = operands[i];
+    if (operand.is_compiled) result[operand.name] = std::to_string(signature.compiled_number);
+    if (operand.is_number() && operand.presence == Presence::required) continue;
+    const auto dtype = signature[i];
+    result[operand.name] = !dtype ? "false" : operand.is_number() ? "true" : name_of(*dtype);
+  }
+  return result;
+}
+
 Program Operation::program(const Signature& signature) const {
   std::vector<Operand> present;
   for (std::size_t i = 0; i < operands.size(); ++i) {

@@ -12,6 +12,8 @@
 
 namespace rowjit::detail {
 
+struct FormulaOperations;
+
 struct Operation : OperationInfo {
   std::function<void(ProgramBuilder&)> define;
 
@@ -23,6 +25,7 @@ struct Operation : OperationInfo {
 
   // Formulas can share a name, so they go by this. Empty for a built-in operation.
   std::string formula_id{};
+  const FormulaOperations* formula = nullptr;
 
   const std::string& id() const { return formula_id.empty() ? name : formula_id; }
 
@@ -31,6 +34,9 @@ struct Operation : OperationInfo {
 
   // The operands and dtypes that a Request's dtype and options stand for.
   Signature signature(DType dtype, const std::map<std::string, std::string>& options) const;
+
+  // The other way round. It names every operand that can be named.
+  std::map<std::string, std::string> options(const Signature& signature) const;
 
   Program program(const Signature& signature) const;
 };

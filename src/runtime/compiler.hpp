@@ -1,28 +1,53 @@
+// Gives a Runtime its cubins: from memory, else from disk, else from NVRTC. One kernel compiles
+// once, and different kernels compile at the same time.
 #pragma once
 
-#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 
-#include "jit/disk_cache.hpp"
+#include "runtime/recorder.hpp"
+#include "runtime/settings.hpp"
 #include "runtime/spec.hpp"
 
 namespace rowjit::detail {
 
-// NVRTC behind a Runtime's disk cache.
 class Compiler {
  public:
+  using Result = std::shared_ptr<const DiskCache::Result>;
+
   explicit Compiler(const RuntimeOptions& options);
 
-  DiskCache::Result compile(const Blueprint& blueprint) const;
+  // It stays in memory for as long as someone holds it.
+  Result compile(const Blueprint& blueprint) const;
 
-  // Null without a disk cache.
-  const std::filesystem::path* cache_dir() const { return disk_ ? &disk_->dir() : nullptr; }
-  void warn(std::string_view message) const { warn_(message); }
+  // Notes that this kernel was asked for, if the settings name a manifest.
+  void record(const Spec& spec) const;
+
+  const Settings& settings() const { return settings_; }
+  const Reporter& reporter() const { return reporter_; }
+  const DiskCache& disk() const { return disk_; }
+  Counters counters() const;
 
  private:
-  Warn warn_;
-  std::optional<DiskCache> disk_;
-  mutable std::atomic<bool> owes_warning_of_no_folder_ = false;
+  struct Slot {
+    std::mutex compiling;
+    Result::weak_type result;
+  };
+
+  DiskCache::Result read_only(const Spec& spec, const std::string& digest) const;
+  DiskCache::Result read_or_compile(const Blueprint& blueprint, const CompileJob& job,
+                                    const std::string& digest) const;
+
+  Settings settings_;
+  Reporter reporter_;
+  DiskCache disk_;
+  std::optional<Recorder> recorder_;
+
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, Slot> slots_;  // by digest
+  mutable Counters counters_;
 };
 
 }  // namespace rowjit::detail

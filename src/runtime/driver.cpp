@@ -1,19 +1,9 @@
 #include "runtime/driver.hpp"
 
-#include "jit/nvrtc.hpp"
+#include <array>
 
 namespace rowjit::detail {
 namespace {
-
-// Within a major version, any driver runs any cubin.
-void require_driver_for(const Nvrtc& nvrtc) {
-  const int version = DriverLibrary::version();
-  if (version / 1000 < nvrtc.major_version()) {
-    fail(ErrorKind::unavailable,
-         "the driver supports CUDA {}, but kernels from NVRTC {} need one that supports {}.0",
-         cuda_version_text(version), nvrtc.info().version, nvrtc.major_version());
-  }
-}
 
 // The context stays retained, as the runtime API leaves it.
 CUcontext primary_context_holding(const Driver& driver, const void* data) {
@@ -31,11 +21,32 @@ CUcontext primary_context_holding(const Driver& driver, const void* data) {
 
 const Driver& Driver::instance() {
   // Never destroyed: other threads may still launch while the process exits.
-  static const auto* const driver = [] {
-    require_driver_for(Nvrtc::instance());
-    return new Driver;
-  }();
+  static const auto* const driver = new Driver;
   return *driver;
+}
+
+int Driver::attribute(CUdevice device, CUdevice_attribute which) const {
+  int value = 0;
+  check(cuDeviceGetAttribute(&value, which, device), "cuDeviceGetAttribute");
+  return value;
+}
+
+int Driver::compute_capability(CUdevice device) const {
+  return 10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+std::string Driver::model(CUdevice device) const {
+  std::array<char, 256> name{};
+  check(cuDeviceGetName(name.data(), name.size() - 1, device), "cuDeviceGetName");
+  return name.data();
+}
+
+CUdevice Driver::current_device() const {
+  if (device_count == 1) return 0;
+  CUdevice device = 0;
+  check(cuCtxGetDevice(&device), "cuCtxGetDevice");
+  return device;
 }
 
 int Driver::count_devices() const {
@@ -54,11 +65,11 @@ StreamScope::StreamScope(const Driver& driver, Stream stream, const void* data) 
   if (during_ != before_) driver.check(driver.cuCtxSetCurrent(during_), "cuCtxSetCurrent");
 }
 
-CUdevice StreamScope::device() const {
-  if (driver_.device_count == 1) return 0;
-  CUdevice device = 0;
-  driver_.check(driver_.cuCtxGetDevice(&device), "cuCtxGetDevice");
-  return device;
+const Target& current_target() {
+  if (!DriverLibrary::has_context()) return default_target();
+  const Driver& driver = Driver::instance();
+  const Target* target = target_for(driver.compute_capability(driver.current_device()));
+  return target != nullptr ? *target : default_target();
 }
 
 }  // namespace rowjit::detail

@@ -1,6 +1,7 @@
 // The driver functions that launching needs, and the scopes in which they must be called.
 #pragma once
 
+#include "plan/target.hpp"
 #include "rowjit/runtime.hpp"
 #include "support/driver_library.hpp"
 
@@ -8,7 +9,7 @@ namespace rowjit::detail {
 
 class Driver : public DriverLibrary {
  public:
-  // Initializes CUDA on first use. Throws if there is no driver, or one too old for NVRTC's cubins.
+  // Initializes CUDA on first use. Throws if there is no driver or no GPU.
   static const Driver& instance();
 
   ROWJIT_DRIVER_FUNCTION(cuCtxGetCurrent, 4000);
@@ -29,11 +30,19 @@ class Driver : public DriverLibrary {
   ROWJIT_DRIVER_FUNCTION(cuStreamGetCtx, 9020);
   ROWJIT_DRIVER_FUNCTION(cuThreadExchangeStreamCaptureMode, 10010);
 
+  int attribute(CUdevice device, CUdevice_attribute which) const;
+  int compute_capability(CUdevice device) const;  // 90 for 9.0
+  std::string model(CUdevice device) const;
+  CUdevice current_device() const;
+
   const int device_count = count_devices();
 
  private:
   int count_devices() const;
 };
+
+// That of the GPU of this thread's context, or else the default. It does not initialize CUDA.
+const Target& current_target();
 
 inline bool is_default(Stream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
@@ -49,8 +58,6 @@ class StreamScope {
   ~StreamScope() {
     if (during_ != before_) driver_.cuCtxSetCurrent(before_);
   }
-
-  CUdevice device() const;
 
  private:
   const Driver& driver_;

@@ -1,28 +1,35 @@
 #include "runtime/kernel_store.hpp"
 
+#include "runtime/checked_call.hpp"
+
 namespace rowjit::detail {
 
 KernelStore::KernelStore(const RuntimeOptions& options)
-    : compiler_(std::make_shared<const Compiler>(options)),
-      dependent_launch_(options.dependent_launch) {}
+    : compiler_(std::make_shared<const Compiler>(options)) {}
 
-const std::shared_ptr<const CompiledKernel>& KernelStore::get(const Spec& spec) {
-  Slot& slot = slot_for(spec);
-  const std::lock_guard lock(slot.compiling);
-  if (!slot.kernel) slot.kernel = std::make_shared<const CompiledKernel>(spec, compiler_);
-  return slot.kernel;
+std::shared_ptr<const Launcher> KernelStore::launcher_for(Request request) {
+  request.batch_invariant |= compiler_->settings().batch_invariant;
+  const Spec spec = Spec::of(request);
+  return launcher_for(spec.names_target ? spec : spec.on(current_target()));
 }
 
 void KernelStore::run(const Operation& operation, const Given& given, Stream stream) {
   const CheckedCall call(operation, given);
-  if (call.binding().is_idle()) return;
-  const auto find = [&] { return get(call.spec().whole()).get(); };
-  called_.get(call.spec(), find)->launch(call.binding(), stream, dependent_launch_);
+  const Binding& binding = call.binding();
+  const auto launch = [&](const CallSpec& spec) {
+    const auto find = [&] { return launcher_for(spec.whole()).get(); };
+    called_.get(spec, find)->launch(binding, spec.alignment, stream);
+  };
+  if (binding.is_idle()) return;
+  if (compiler_->settings().batch_invariant) return launch(call.spec().invariant(binding));
+  launch(call.spec());
 }
 
-KernelStore::Slot& KernelStore::slot_for(const Spec& spec) {
+std::shared_ptr<const Launcher> KernelStore::launcher_for(const Spec& spec) {
   const std::lock_guard lock(mutex_);
-  return slots_[spec];
+  std::shared_ptr<const Launcher>& launcher = launchers_[spec];
+  if (!launcher) launcher = std::make_shared<const Launcher>(spec, compiler_);
+  return launcher;
 }
 
 }  // namespace rowjit::detail

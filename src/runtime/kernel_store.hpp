@@ -1,12 +1,11 @@
-// A Runtime's memory cache. One kernel compiles once, and different kernels compile at the same
-// time.
+// What a Runtime holds: a Launcher for each kernel that it was asked for.
 #pragma once
 
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 
-#include "runtime/compiled_kernel.hpp"
+#include "runtime/launcher.hpp"
 #include "support/growing_table.hpp"
 
 namespace rowjit::detail {
@@ -17,29 +16,22 @@ class KernelStore {
 
   static KernelStore& of(const Runtime& runtime) { return *runtime.store_; }
 
-  // The reference lasts as long as the store.
-  const std::shared_ptr<const CompiledKernel>& get(const Spec& spec);
+  const Compiler& compiler() const { return *compiler_; }
+
+  std::shared_ptr<const Launcher> launcher_for(Request request);
 
   // Checks a call, finds the kernel that suits it and queues that.
   void run(const Operation& operation, const Given& given, Stream stream);
 
-  bool dependent_launch() const { return dependent_launch_; }
-
  private:
-  struct Slot {
-    std::mutex compiling;
-    std::shared_ptr<const CompiledKernel> kernel;
-  };
-
-  Slot& slot_for(const Spec& spec);
+  std::shared_ptr<const Launcher> launcher_for(const Spec& spec);
 
   std::shared_ptr<const Compiler> compiler_;
-  bool dependent_launch_;
   std::mutex mutex_;
-  std::unordered_map<Spec, Slot, SpecHash> slots_;
+  std::unordered_map<Spec, std::shared_ptr<const Launcher>, SpecHash> launchers_;
 
-  // Spares a warm call the locks above, and the comparing of a whole Spec.
-  GrowingTable<CallSpec, const CompiledKernel*> called_;
+  // Spares a warm call the lock above, and the comparing of a whole Spec.
+  GrowingTable<CallSpec, const Launcher*> called_;
 };
 
 }  // namespace rowjit::detail

@@ -1,11 +1,12 @@
 #include "rowjit/runtime.hpp"
 
+#include "runtime/checked_call.hpp"
 #include "runtime/kernel_store.hpp"
 
 namespace rowjit {
 
-Kernel::Kernel(std::shared_ptr<const detail::CompiledKernel> compiled, bool dependent_launch)
-    : compiled_(std::move(compiled)), dependent_launch_(dependent_launch) {}
+Kernel::Kernel(std::shared_ptr<const detail::Launcher> launcher)
+    : launcher_(std::move(launcher)), compiled_(&launcher_->compiled()) {}
 
 const Plan& Kernel::plan() const { return compiled_->blueprint().plan; }
 
@@ -27,26 +28,30 @@ std::string Kernel::ptx() const {
   return detail::Nvrtc::instance().compile_to_ptx(compiled_->blueprint().compile_job());
 }
 
-bool Kernel::from_disk() const { return compiled_->from_disk(); }
+bool Kernel::from_disk() const { return compiled_->result().from_disk; }
 
 void Kernel::launch(Arguments arguments, Stream stream) const {
   const detail::Operation& operation = *compiled_->blueprint().spec.operation;
   const detail::CheckedCall call(operation, detail::Given(operation, arguments));
-  compiled_->require_fits(call);
-  compiled_->launch(call.binding(), stream, dependent_launch_);
+  const detail::Binding& binding = call.binding();
+  compiled_->require_operands(binding);
+  if (call.spec().alignment > plan().alignment) compiled_->require_alignment(binding);
+  launcher_->launch(binding, call.spec().alignment, stream);
 }
 
 Runtime::Runtime(const RuntimeOptions& options)
     : store_(std::make_shared<detail::KernelStore>(options)) {}
 
 Kernel Runtime::kernel(const Request& request) const {
-  return {store_->get(detail::Spec::of(request)), store_->dependent_launch()};
+  return Kernel(store_->launcher_for(request));
 }
 
 void Runtime::run(std::string_view op, Arguments arguments, Stream stream) const {
   const detail::Operation& operation = detail::find_operation(op);
   store_->run(operation, detail::Given(operation, arguments), stream);
 }
+
+Counters Runtime::counters() const { return store_->compiler().counters(); }
 
 const Runtime& default_runtime() {
   // Never destroyed: other threads and static destructors may still launch while the process exits.

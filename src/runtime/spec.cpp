@@ -30,6 +30,14 @@ SumCounts sum_counts_of(const Operation& operation, Signature signature) {
                    [&] { return operation.program(signature).sum_counts(); });
 }
 
+// There are two such kernels: one for rows that start on a vector, and one for all others.
+CallSpec with_invariance(CallSpec call, bool is_aligned) {
+  call.alignment = is_aligned ? Alignment::aligned : Alignment::unaligned;
+  call.regime = Regime::many_rows;
+  call.batch_invariant = true;
+  return call;
+}
+
 }  // namespace
 
 Spec Spec::of(const Request& request) {
@@ -39,18 +47,27 @@ Spec Spec::of(const Request& request) {
     reject("{}: the row count cannot be {}", operation.name, *request.rows);
   }
   const Signature signature = operation.signature(request.dtype, request.options);
-  // As alignment_of would have it, so that a request and a call for the same kernel are equal.
-  const bool ends_inside_vector = request.cols % full_vector_width(operation, signature) != 0;
-  const Alignment alignment =
-      std::max(request.alignment.value_or(Alignment::aligned),
-               ends_inside_vector ? Alignment::shifted : Alignment::aligned);
-  return {&operation,
-          signature,
-          {.cols = request.cols,
-           .alignment = alignment,
-           .regime = request.rows ? regime_of(*request.rows, request.cols) : Regime::many_rows,
-           .target = request.arch.empty() ? &default_target() : &find_target(request.arch),
-           .choices = request.plan}};
+  const int full_width = full_vector_width(operation, signature);
+  CallSpec call{&operation, signature, request.cols, request.alignment.value_or(Alignment::aligned),
+                request.rows ? regime_of(*request.rows, request.cols) : Regime::many_rows};
+  if (request.batch_invariant) {
+    call = with_invariance(call, call.alignment == Alignment::aligned ||
+                                     invariant_vector_width(request.cols, full_width) == 1);
+  } else if (request.cols % full_width != 0) {
+    // As alignment_of would have it, so that a request and a call for the same kernel are equal.
+    call.alignment = std::max(call.alignment, Alignment::shifted);
+  }
+  Spec spec = call.whole();
+  spec.problem.choices = request.plan;
+  spec.names_target = !request.arch.empty();
+  return spec.names_target ? spec.on(find_target(request.arch)) : spec;
+}
+
+Spec Spec::on(const Target& target) const {
+  Spec spec = *this;
+  spec.problem.target = &target;
+  spec.problem.max_cluster = target.max_cluster;
+  return spec;
 }
 
 Spec Spec::of(const Operation& operation, const Binding& binding) {
@@ -63,8 +80,17 @@ CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
           regime_of(binding.rows(), binding.cols())};
 }
 
+CallSpec CallSpec::invariant(const Binding& binding) const {
+  if (alignment == Alignment::aligned) return with_invariance(*this, true);
+  const int width = invariant_vector_width(cols, full_vector_width(*operation, signature));
+  return with_invariance(*this, alignment_of(binding, width) == Alignment::aligned);
+}
+
 Spec CallSpec::whole() const {
-  return {operation, signature, {.cols = cols, .alignment = alignment, .regime = regime}};
+  return {
+      operation,
+      signature,
+      {.cols = cols, .alignment = alignment, .regime = regime, .batch_invariant = batch_invariant}};
 }
 
 std::size_t SpecHash::operator()(const Spec& spec) const {
@@ -82,11 +108,14 @@ Blueprint::Blueprint(const Spec& spec)
       dynamic_shared_bytes(detail::dynamic_shared_bytes(program, plan)) {}
 
 CompileJob Blueprint::compile_job() const {
-  return {source.text,
-          device_library(),
-          {formatted("--gpu-architecture={}", spec.problem.target->name), "--std=c++20",
-           "--device-as-default-execution-space", "--minimal", "--ptxas-options=--verbose"},
-          source.entry};
+  CompileJob job{source.text,
+                 device_library(),
+                 {formatted("--gpu-architecture={}", spec.problem.target->name), "--std=c++20",
+                  "--device-as-default-execution-space", "--minimal", "--ptxas-options=--verbose"},
+                 source.entry};
+  // The compiler might fuse different products in the kernels for aligned and for other rows.
+  if (spec.problem.batch_invariant) job.options.emplace_back("--fmad=false");
+  return job;
 }
 
 }  // namespace detail
@@ -94,23 +123,12 @@ CompileJob Blueprint::compile_job() const {
 Request request_for(std::string_view op, Arguments arguments) {
   const detail::Operation& operation = detail::find_operation(op);
   const detail::Binding binding = operation.bind(arguments);
-  Request request{.op = operation.id(),
-                  .cols = binding.cols(),
-                  .dtype = binding.operands().front().dtype,
-                  .rows = binding.rows(),
-                  .alignment = detail::Spec::of(operation, binding).problem.alignment};
-  for (std::size_t i = 1; i < operation.operands.size(); ++i) {
-    const Operand& operand = operation.operands[i];
-    if (operand.is_compiled) {
-      request.options[operand.name] = std::to_string(binding.signature().compiled_number);
-    }
-    if (operand.is_number() && operand.presence == Presence::required) continue;
-    const auto dtype = binding.signature()[i];
-    request.options[operand.name] = !dtype                ? "false"
-                                    : operand.is_number() ? "true"
-                                                          : name_of(*dtype);
-  }
-  return request;
+  return {.op = operation.id(),
+          .cols = binding.cols(),
+          .dtype = binding.operands().front().dtype,
+          .options = operation.options(binding.signature()),
+          .rows = binding.rows(),
+          .alignment = detail::Spec::of(operation, binding).problem.alignment};
 }
 
 std::size_t scratch_bytes(std::string_view op, Arguments arguments) {

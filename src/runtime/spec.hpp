@@ -16,9 +16,13 @@ struct Spec {
   const Operation* operation;
   Signature signature;
   Problem problem;
+  bool names_target = false;  // if not, each GPU runs the kernel for its own
 
   static Spec of(const Request& request);
   static Spec of(const Operation& operation, const Binding& binding);
+
+  // The same for another architecture.
+  Spec on(const Target& target) const;
 
   bool operator==(const Spec&) const = default;
 };
@@ -30,8 +34,12 @@ struct CallSpec {
   std::int64_t cols;
   Alignment alignment;
   Regime regime;
+  bool batch_invariant = false;
 
   static CallSpec of(const Operation& operation, const Binding& binding);
+
+  // For the call that this is of.
+  CallSpec invariant(const Binding& binding) const;
 
   Spec whole() const;
   std::size_t hash() const {

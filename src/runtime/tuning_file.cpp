@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "jit/hash.hpp"
+#include "jit/trust.hpp"
 #include "rowjit/tuning.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -20,7 +21,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr int format_version = 1;
-constexpr std::uint64_t max_bytes = 64 << 10;
+constexpr std::uint64_t max_tuning_bytes = 64 << 10;
 constexpr std::size_t longest_folder_name = 100;
 constexpr std::size_t hash_digits = 16;
 
@@ -49,6 +50,15 @@ std::string folder_name(std::string_view gpu) {
   return name;
 }
 
+// Empty if the file does not say. A launch would not use it either, and would tell why.
+std::string gpu_named_in(const fs::path& file) {
+  try {
+    return parse_json(read_file(file, max_tuning_bytes)).at("kernel").at("gpu");
+  } catch (const std::exception&) {
+    return "";
+  }
+}
+
 void read_pin(PlanChoices& pins, const std::string& name, const Json& value) {
   if (name == "storage") {
     for (const Storage storage : {Storage::registers, Storage::streamed}) {
@@ -68,17 +78,33 @@ void read_pin(PlanChoices& pins, const std::string& name, const Json& value) {
 }  // namespace
 
 TuningFile::TuningFile(const fs::path& cache_dir, std::string_view gpu, const Spec& spec)
-    : subject_(subject_of(gpu, spec)) {
+    : subject_(subject_of(gpu, spec)), cache_dir_(cache_dir) {
   const std::string key = subject_.dump(-1, ' ', true, Json::error_handler_t::replace);
   path_ = cache_dir / "tuned" / folder_name(gpu) /
           formatted("{}-{}-{}.json", spec.operation->name, spec.problem.cols,
                     digest(key).substr(0, hash_digits));
 }
 
-std::optional<PlanChoices> TuningFile::read() const {
+std::vector<TuningFile> TuningFile::for_any_gpu(const fs::path& cache_dir, const Spec& spec) {
+  // A folder's name does not give the GPU's back, but each file has it.
+  const std::string start = formatted("{}-{}-", spec.operation->name, spec.problem.cols);
+  std::vector<TuningFile> files;
+  std::error_code error;
+  for (fs::recursive_directory_iterator at(cache_dir / "tuned", error), end; !error && at != end;
+       at.increment(error)) {
+    std::error_code unreachable;
+    if (!at->path().filename().string().starts_with(start) || !at->is_regular_file(unreachable))
+      continue;
+    TuningFile file(cache_dir, gpu_named_in(at->path()), spec);
+    if (file.path() == at->path()) files.push_back(std::move(file));
+  }
+  return files;
+}
+
+std::optional<PlanChoices> TuningFile::read(bool trusts_others) const {
   std::error_code unreachable;
   if (!fs::is_regular_file(path_, unreachable)) return std::nullopt;
-  Json file = parse_json(read_file(path_, max_bytes));
+  Json file = parse_json(read_trusted(path_, max_tuning_bytes, trusts_others));
   if (!file.is_object()) reject("it must hold an object");
   if (file["version"] != format_version) {
     reject("it has version {}; this rowjit reads version {}", quote(file["version"].dump()),
@@ -98,15 +124,10 @@ void TuningFile::write(const PlanChoices& pins) const {
     if (error) fail(ErrorKind::io, "cannot remove {}: {}", path_.string(), error.message());
     return;
   }
-  Json plan;
-  if (pins.storage) plan["storage"] = name_of(*pins.storage);
-  for (const auto& [name, member] : integer_pins) {
-    if (pins.*member) plan[std::string(name)] = *(pins.*member);
-  }
-  const Json file{{"version", format_version}, {"kernel", subject_}, {"plan", plan}};
-  // A failure here shows when writing.
-  fs::create_directories(path_.parent_path(), error);
-  write_file(path_, file.dump(2) + '\n');
+  const Json file{{"version", format_version}, {"kernel", subject_}, {"plan", pins_as<Json>(pins)}};
+  make_folders(cache_dir_, own_folder_mode);
+  make_folders(path_.parent_path(), folder_mode_in(cache_dir_));
+  PendingFile(behind_links(path_), file.dump(2) + '\n', file_mode_in(cache_dir_)).commit();
 }
 
 }  // namespace detail
@@ -118,6 +139,7 @@ void store_tuned_plan(const std::filesystem::path& cache_dir, std::string_view g
   if (gpu.empty() || !std::ranges::all_of(gpu, is_printable)) {
     detail::reject("{} is not the name of a GPU", detail::quote(gpu));
   }
+  if (request.batch_invariant) detail::reject("a batch-invariant kernel takes no tuned plan");
   plan_of(request);  // throws if the pins cannot work
   detail::TuningFile(cache_dir, gpu, detail::Spec::of(request)).write(request.plan);
 }

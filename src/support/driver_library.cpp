@@ -3,9 +3,12 @@
 namespace rowjit::detail {
 namespace {
 
+constexpr const char* driver_name = "libcuda.so.1";
+constexpr int oldest_driver = 12000;
+
 SharedLibrary open_driver() {
   try {
-    return SharedLibrary("libcuda.so.1");
+    return SharedLibrary(driver_name);
   } catch (const Error& error) {
     fail(ErrorKind::unavailable, "no NVIDIA driver: {}", error.what());
   }
@@ -14,6 +17,11 @@ SharedLibrary open_driver() {
 }  // namespace
 
 DriverLibrary::DriverLibrary() : library_(open_driver()) {
+  if (version() < oldest_driver) {
+    fail(ErrorKind::unavailable,
+         "the driver supports CUDA {}, but rowjit needs one for {} or later",
+         cuda_version_text(version()), cuda_version_text(oldest_driver));
+  }
   const CUresult result = library_.symbol<PFN_cuInit_v2000>("cuInit")(0);
   if (result != CUDA_SUCCESS) fail(ErrorKind::unavailable, "no usable GPU: {}", describe(result));
 }
@@ -22,6 +30,22 @@ int DriverLibrary::version() {
   int version = 0;
   open_driver().symbol<PFN_cuDriverGetVersion_v2020>("cuDriverGetVersion")(&version);
   return version;
+}
+
+std::optional<int> DriverLibrary::version_if_any() {
+  try {
+    return version();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool DriverLibrary::has_context() {
+  CUcontext context = nullptr;
+  return SharedLibrary::is_open(driver_name) &&
+         open_driver().symbol<PFN_cuCtxGetCurrent_v4000>("cuCtxGetCurrent")(&context) ==
+             CUDA_SUCCESS &&
+         context != nullptr;
 }
 
 void* DriverLibrary::find(const char* name, int version) const {

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -24,6 +25,12 @@ class DriverLibrary {
 
   // The newest CUDA that the driver supports, such as 13000. Does not initialize CUDA.
   static int version();
+
+  // The same, or none if there is no driver.
+  static std::optional<int> version_if_any();
+
+  // Whether this thread has a current context. Opens and initializes nothing.
+  static bool has_context();
 
   void check(CUresult result, std::string_view call) const {
     if (result != CUDA_SUCCESS) report(result, call);

@@ -1,6 +1,7 @@
 #include "support/files.hpp"
 
-#include <sys/stat.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -24,14 +25,19 @@ namespace fs = std::filesystem;
 }
 
 // Gives errno, or 0 on success.
-int write_directly(const fs::path& path, const char* mode, std::string_view content) {
-  std::FILE* file = std::fopen(path.c_str(), mode);
-  if (file == nullptr) return errno;
-  const bool is_whole = std::fwrite(content.data(), 1, content.size(), file) == content.size();
-  const int write_error = is_whole ? 0 : errno;
+int write_directly(const fs::path& path, int flags, mode_t mode, std::string_view content) {
+  const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, mode);
+  if (file < 0) return errno;
+  int error = 0;
+  while (error == 0 && !content.empty()) {
+    if (const ssize_t count = write(file, content.data(), content.size()); count >= 0) {
+      content.remove_prefix(count);
+    } else if (errno != EINTR) {
+      error = errno;
+    }
+  }
   // Network filesystems report a full disk only here.
-  const int close_error = std::fclose(file) == 0 ? 0 : errno;
-  return write_error != 0 ? write_error : close_error;
+  return close(file) != 0 && error == 0 ? errno : error;
 }
 
 // The standard stream that `path` is, as /dev/stdout is even when that goes to a file; or null.
@@ -54,10 +60,12 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::string read_file(const fs::path& path, std::uint64_t most_bytes) {
+std::string read_file(const fs::path& path, std::uint64_t most_bytes, struct stat* status) {
   const auto close = [](std::FILE* file) { std::fclose(file); };
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
-  if (!file) fail_on("read", path, errno);
+  if (!file || (status != nullptr && fstat(fileno(file.get()), status) != 0)) {
+    fail_on("read", path, errno);
+  }
 
   const auto require_within_limit = [&](std::uint64_t bytes) {
     if (bytes > most_bytes) {
@@ -79,12 +87,24 @@ std::string read_file(const fs::path& path, std::uint64_t most_bytes) {
   return content;
 }
 
-PendingFile::PendingFile(fs::path destination, std::string_view content)
-    : destination_(std::move(destination)) {
+void make_folders(const fs::path& path, mode_t mode) {
+  fs::path so_far;
+  for (const fs::path& part : path) mkdir((so_far /= part).c_str(), mode);
+}
+
+bool PendingFile::is_ending(std::string_view ending) {
+  constexpr std::size_t digits_end = 17;
+  return ending.starts_with('.') && ending.find_first_not_of("0123456789abcdef", 1) == digits_end &&
+         ending.substr(digits_end) == ".tmp";
+}
+
+PendingFile::PendingFile(fs::path destination, std::string_view content, std::optional<mode_t> mode)
+    : destination_(std::move(destination)), keeps_mode_(!mode) {
   // Process numbers repeat among the hosts and containers that share a folder.
   std::random_device random;
-  temporary_ = destination_.string() + formatted(".{:08x}{:08x}{}", random(), random(), suffix);
-  if (const int error = write_directly(temporary_, "wbxe", content); error != 0) {
+  temporary_ = destination_.string() + formatted(".{:08x}{:08x}.tmp", random(), random());
+  const int error = write_directly(temporary_, O_CREAT | O_EXCL, mode.value_or(0666), content);
+  if (error != 0) {
     std::remove(temporary_.c_str());
     fail_on("write", destination_, error);
   }
@@ -97,7 +117,9 @@ PendingFile::~PendingFile() {
 void PendingFile::commit() {
   std::error_code is_new;
   const fs::file_status replaced = fs::status(destination_, is_new);
-  if (fs::is_regular_file(replaced)) fs::permissions(temporary_, replaced.permissions(), is_new);
+  if (keeps_mode_ && fs::is_regular_file(replaced)) {
+    fs::permissions(temporary_, replaced.permissions(), is_new);
+  }
   if (std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
     fail_on("write", destination_, errno);
   }
@@ -117,7 +139,7 @@ void write_file(const fs::path& path, std::string_view content) {
     if (std::fflush(stream) != 0 || std::ferror(stream) != 0) fail_on("write", path, errno);
   } else if (!fs::is_other(path, missing)) {
     PendingFile(behind_links(path), content).commit();
-  } else if (const int error = write_directly(path, "wbe", content); error != 0) {
+  } else if (const int error = write_directly(path, 0, 0, content); error != 0) {
     fail_on("write", path, error);
   }
 }

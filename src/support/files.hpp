@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,14 +14,22 @@ namespace rowjit::detail {
 std::string environment(const char* name);
 
 // Throws if the file cannot be read or has more than `most_bytes` bytes. Pipes work too.
-std::string read_file(const std::filesystem::path& path, std::uint64_t most_bytes);
+// `status` gets that of the very file that was read, whatever has its name by then.
+std::string read_file(const std::filesystem::path& path, std::uint64_t most_bytes,
+                      struct stat* status = nullptr);
+
+// Makes those that are missing, with `mode` less the umask. A failure shows at the first use.
+void make_folders(const std::filesystem::path& path, mode_t mode);
 
 // A file that is written under another name, and takes its own only when it is whole.
 class PendingFile {
  public:
-  static constexpr std::string_view suffix = ".tmp";
+  // Whether this is what one adds to the name of its destination.
+  static bool is_ending(std::string_view ending);
 
-  PendingFile(std::filesystem::path destination, std::string_view content);
+  // Without a mode, it takes that of the file that it replaces.
+  PendingFile(std::filesystem::path destination, std::string_view content,
+              std::optional<mode_t> mode = {});
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile();
@@ -28,6 +39,7 @@ class PendingFile {
  private:
   std::filesystem::path destination_;
   std::filesystem::path temporary_;
+  bool keeps_mode_;
 };
 
 // The file that `path` names. Renaming onto a link would replace the link and not that file.

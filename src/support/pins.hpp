@@ -24,6 +24,17 @@ constexpr std::array<IntegerPin, 6> integer_pins{{
     {"blocks_per_sm", &PlanChoices::blocks_per_sm},
 }};
 
+// As an object of a JSON type.
+template <class Json>
+Json pins_as(const PlanChoices& pins) {
+  Json plan;
+  if (pins.storage) plan["storage"] = name_of(*pins.storage);
+  for (const auto& [name, member] : integer_pins) {
+    if (pins.*member) plan[std::string(name)] = *(pins.*member);
+  }
+  return plan;
+}
+
 inline std::vector<std::string> pin_names() {
   std::vector<std::string> names = names_in(integer_pins);
   names.emplace_back("storage");

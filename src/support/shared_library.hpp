@@ -18,6 +18,8 @@ class SharedLibrary {
     if (handle_ == nullptr) fail(ErrorKind::unavailable, "{}", dlerror());
   }
 
+  static bool is_open(const char* name) { return dlopen(name, RTLD_NOW | RTLD_NOLOAD) != nullptr; }
+
   template <class Pointer>
   Pointer symbol(const char* symbol_name) const {
     void* address = dlsym(handle_, symbol_name);

@@ -24,10 +24,10 @@ struct ColdKernel {
   std::chrono::duration<double, std::milli> time;
 };
 
-std::future<ColdKernel> start_compiling(const BenchCase& bench_case) {
-  return std::async(std::launch::async, [request = Workload::request_of(bench_case.choice)] {
+std::future<ColdKernel> start_compiling(const Request& request) {
+  return std::async(std::launch::async, [request] {
     const auto start = std::chrono::steady_clock::now();
-    Kernel kernel = Runtime({.use_disk_cache = false}).kernel(request);
+    Kernel kernel = Runtime(trial_options()).kernel(request);
     return ColdKernel{std::move(kernel), std::chrono::steady_clock::now() - start};
   });
 }
@@ -39,6 +39,10 @@ class Bench {
     print("{}, driver for CUDA {}, NVRTC {}\n", gpu_.name(), driver_version(), compiler_);
     print("{:28} {:5} {:>8} {:>8} {:>7} {:>9} {:>6} {:>6} {:>6}  {}\n", "op", "dtype", "rows",
           "cols", "cluster", "us", "GB/s", "copy", "read", "share of ceiling");
+  }
+
+  Request request_of(const BenchCase& bench_case) const {
+    return Workload::request_of(gpu_, bench_case.choice);
   }
 
   void measure(const BenchCase& bench_case, const Kernel& kernel, double cold_request_ms) {
@@ -156,11 +160,11 @@ void bench(const KernelOptions& kernel, const std::string& suite, const std::str
   const std::vector<BenchCase> cases = cases_for(kernel, suite);
   Bench bench;
   // Each kernel compiles while the one before it is timed.
-  std::future<ColdKernel> next = start_compiling(cases.front());
+  std::future<ColdKernel> next = start_compiling(bench.request_of(cases.front()));
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const ColdKernel cold = next.get();
     const bool is_last = i + 1 == cases.size();
-    if (!is_last) next = start_compiling(cases[i + 1]);
+    if (!is_last) next = start_compiling(bench.request_of(cases[i + 1]));
     bench.measure(cases[i], cold.kernel, cold.time.count());
     save_report(json_file, bench.report(), is_last);
   }

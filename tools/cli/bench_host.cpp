@@ -65,7 +65,8 @@ class BareLaunch : detail::DriverLibrary {
   BareLaunch(const Gpu& gpu, const Kernel& kernel, std::string_view op, Arguments arguments)
       : gpu_(gpu),
         binding_(detail::find_operation(op).bind(arguments)),
-        blueprint_(detail::Spec::of(detail::find_operation(op), binding_)) {
+        blueprint_(detail::Spec::of(detail::find_operation(op), binding_)
+                       .on(detail::find_target(kernel.arch()))) {
     if (blueprint_.source.text != kernel.source()) {
       detail::fail(ErrorKind::unavailable, "{} does not run its default plan", op);
     }
@@ -133,7 +134,7 @@ class HostBench {
   }
 
   void measure_calls() {
-    const Runtime runtime({.use_disk_cache = false});
+    const Runtime runtime(trial_options());
     const View x = tensor({rows, cols});
     const View y = tensor({rows, cols});
     const View weight = tensor({cols});
@@ -241,8 +242,12 @@ class HostBench {
   static double request_milliseconds(const TemporaryFolder& cache, const Request& request,
                                      bool is_on_disk) {
     bool was_on_disk = false;
-    const double seconds = seconds_for(
-        [&] { was_on_disk = Runtime({.cache_dir = cache.path()}).kernel(request).from_disk(); });
+    RuntimeOptions options = trial_options();
+    options.use_disk_cache = true;
+    options.cache_dir = cache.path();
+    options.read_only_dirs.emplace();
+    const double seconds =
+        seconds_for([&] { was_on_disk = Runtime(options).kernel(request).from_disk(); });
     if (was_on_disk != is_on_disk) {
       detail::fail(ErrorKind::io, "{} does not work as a cache", cache.path().string());
     }

@@ -4,7 +4,10 @@
 #include "cli/commands.hpp"
 #include "cli/print.hpp"
 #include "gpu/gpu.hpp"
+#include "jit/trust.hpp"
 #include "rowjit/cache.hpp"
+#include "runtime/driver.hpp"
+#include "runtime/settings.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
 
@@ -12,8 +15,9 @@ namespace rowjit::tools {
 namespace {
 
 Kernel trial_kernel() {
-  static const Runtime runtime({.use_disk_cache = false});
-  return runtime.kernel({.op = "sum", .cols = 4, .plan = {.cluster = 2}});
+  static const Runtime runtime(trial_options());
+  const int cluster = std::min(2, detail::current_target().max_cluster);
+  return runtime.kernel({.op = "sum", .cols = 4, .plan = {.cluster = cluster}});
 }
 
 std::string examine_nvrtc() {
@@ -22,13 +26,21 @@ std::string examine_nvrtc() {
   return formatted("{} at {}, and it compiles", info.version, info.library.string());
 }
 
-std::string examine_cache() {
-  const std::filesystem::path dir = required_cache_dir();
-  std::error_code shows_when_writing;
-  std::filesystem::create_directories(dir, shows_when_writing);
-  const detail::PendingFile trial(dir / "doctor", "trial");
-  const auto count = static_cast<std::int64_t>(list_cache(dir).size());
-  return formatted("{} is writable, and holds {}", dir.string(), detail::counted(count, "kernel"));
+std::string examine_folder(const std::filesystem::path& dir, bool is_written) {
+  if (is_written) detail::make_folders(dir, detail::own_folder_mode);
+  std::string trouble = formatted("cannot make the folder {}", dir.string());
+  const detail::Reporter reporter([&](std::string_view warning) { trouble = warning; }, {});
+  detail::CacheSettings alone{.trusts_others = detail::Settings::of({}).cache.trusts_others};
+  if (is_written) {
+    alone.writable_dir = dir;
+  } else {
+    alone.read_only_dirs = {dir};
+  }
+  if (detail::DiskCache(alone, reporter).folders().empty())
+    detail::fail(ErrorKind::io, "{}", trouble);
+  if (is_written) const detail::PendingFile trial(dir / "doctor", "trial");
+  return formatted("{} is {}, and holds {}", dir.string(), is_written ? "writable" : "only read",
+                   detail::counted(std::ssize(list_cache(dir)), "kernel"));
 }
 
 std::string examine_driver() {
@@ -47,8 +59,8 @@ std::string examine_gpu() {
   if (row_and_sum.back() != 10) {
     detail::fail(ErrorKind::driver, "{} summed 1 to 4 as {}", gpu.name(), row_and_sum.back());
   }
-  return formatted("{} with {} SMs, and it runs a cluster kernel", gpu.name(),
-                   gpu.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  return formatted("{} with {} SMs, and it runs a kernel for {}", gpu.name(),
+                   gpu.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), gpu.arch());
 }
 
 bool report(std::string_view part, const std::function<std::string()>& examine) {
@@ -66,7 +78,10 @@ bool report(std::string_view part, const std::function<std::string()>& examine) 
 int doctor() {
   print("{:8}{}\n", "rowjit", version());
   const bool can_compile = report("nvrtc", examine_nvrtc);
-  report("cache", examine_cache);
+  for (const auto& dir : detail::Settings::of({}).cache.read_only_dirs) {
+    report("cache", [&] { return examine_folder(dir, false); });
+  }
+  report("cache", [] { return examine_folder(required_cache_dir(), true); });
   const bool can_launch = report("driver", examine_driver) && report("gpu", examine_gpu);
   print("\n{}\n", !can_compile ? "Kernels cannot be compiled here."
                   : can_launch ? "Kernels can be compiled and launched here."

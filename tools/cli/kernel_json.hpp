@@ -25,6 +25,7 @@ inline nlohmann::ordered_json kernel_json(const Request& request, const Kernel& 
       {"dtype", name_of(request.dtype)},
       {"tensors", tensors},
       {"arch", kernel.arch()},
+      {"batch_invariant", request.batch_invariant},
       {"alignment", name_of(plan.alignment)},
       {"storage", name_of(plan.storage)},
       {"vector_width", plan.vector_width},

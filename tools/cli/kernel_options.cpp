@@ -130,6 +130,7 @@ KernelChoice KernelOptions::base() const {
   if (!cluster.empty()) pin(request.plan, "cluster", cluster);
   if (!rows.empty()) request.rows = parse_integer("rows", rows);
   request.arch = arch;
+  request.batch_invariant = batch_invariant;
   if (!alignment.empty()) {
     request.alignment = parse_enum<Alignment>(
         "alignment", alignment, {Alignment::aligned, Alignment::shifted, Alignment::unaligned});

@@ -44,6 +44,7 @@ struct KernelOptions {
   std::string arch{};
   std::string formula{};  // its text
   bool backward = false;
+  bool batch_invariant = false;
 
   // What a Request calls the operation.
   std::string operation_id() const;
@@ -53,6 +54,7 @@ struct KernelOptions {
 
   // Every row length with every dtype.
   std::vector<KernelChoice> all() const;
+  std::size_t count() const { return cols.size() * dtypes.size(); }
 
   // Throws if a list names more than one.
   KernelChoice one() const;

@@ -39,6 +39,8 @@ void add_operation(CLI::App& command, KernelOptions& kernel, const std::string& 
   add_list(command, "--set", kernel.settings, "NAME=VALUE",
            "Set a tensor operand to true, false or a dtype, or a scalar to a number")
       ->allow_extra_args(false);
+  command.add_flag("--batch-invariant", kernel.batch_invariant,
+                   "Give a row the same bits in any batch and at any address");
   add_text(command, "--cluster", kernel.cluster, "C", "Pin the blocks to a row: 1, 2, 4, 8 or 16");
   add_list(command, "--plan", kernel.pins, "NAME=VALUE",
            "Pin storage, vector_width, vectors_per_thread, threads_per_row, rows_per_block or "
@@ -54,9 +56,12 @@ void add_shape(CLI::App& command, KernelOptions& kernel, bool takes_lists,
   add_list(command, "--dtype", kernel.dtypes, "T", "The dtype of x: f32, f16 or bf16" + more)
       ->allow_extra_args(takes_lists);
   add_text(command, "--rows", kernel.rows, "M", rows_help);
-  add_text(command, "--alignment", kernel.alignment, "CLASS",
-           "aligned, shifted or unaligned (default: that of contiguous tensors)");
-  add_text(command, "--arch", kernel.arch, "ARCH", "The GPU architecture (default: sm_90a)");
+  add_text(
+      command, "--alignment", kernel.alignment, "CLASS",
+      "aligned, shifted or unaligned (default: that of contiguous tensors; for precompile, all)");
+  add_text(command, "--arch", kernel.arch, "ARCH",
+           "sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120 (default: sm_90a; for bench and tune, "
+           "the GPU's)");
 }
 
 class CommandLine {

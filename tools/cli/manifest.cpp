@@ -13,7 +13,6 @@ namespace {
 using detail::reject;
 using Json = nlohmann::json;
 
-constexpr std::uint64_t max_bytes = 16 << 20;
 constexpr std::size_t max_kernels = 100'000;
 
 void require_object(const Json& value, std::string_view what) {
@@ -63,8 +62,9 @@ std::vector<std::string> operations_of(const Json& entry, const std::filesystem:
     if (!entry["formula"].is_string()) {
       reject("formula must be a string, not a JSON {}", entry["formula"].type_name());
     }
-    return {"formula"};
+    return {entry.contains("name") ? text_of(entry["name"], "name") : "formula"};
   }
+  if (entry.contains("name")) reject("only a 'formula' takes a 'name'");
   if (!entry.contains("op")) reject("the key 'op' is missing, and no 'formula' stands for it");
   std::vector<std::string> ops = texts_at(entry, "op");
   for (std::string& op : ops) {
@@ -73,52 +73,68 @@ std::vector<std::string> operations_of(const Json& entry, const std::filesystem:
   return ops;
 }
 
-std::vector<bool> directions_of(const Json& entry) {
-  if (!entry.contains("backward")) return {false};
-  std::vector<bool> directions;
-  for (const std::string& text : texts_at(entry, "backward")) {
+std::vector<bool> flags_at(const Json& entry, const std::string& key) {
+  if (!entry.contains(key)) return {false};
+  std::vector<bool> flags;
+  for (const std::string& text : texts_at(entry, key)) {
     const std::string word = detail::lowercase(text);
     if (word != "true" && word != "false") {
-      reject("backward must be true, false or a list of both, not {}", detail::quote(text));
+      reject("{} must be true, false or a list of both, not {}", key, detail::quote(text));
     }
-    directions.push_back(word == "true");
+    flags.push_back(word == "true");
   }
-  return directions;
+  return flags;
+}
+
+void require_room(std::size_t kernels) {
+  if (kernels > max_kernels)
+    reject("it brings the manifest past the limit of {} kernels", max_kernels);
+}
+
+// Gives each of the kernels so far each of the values.
+template <class Values, class Member>
+void multiply(std::vector<KernelOptions>& kernels, const Values& values,
+              Member KernelOptions::*member) {
+  require_room(kernels.size() * values.size() * kernels.front().count());
+  std::vector<KernelOptions> products;
+  for (KernelOptions& kernel : kernels) {
+    for (const Member& value : values) {
+      kernel.*member = value;
+      products.push_back(kernel);
+    }
+  }
+  kernels = std::move(products);
 }
 
 void add_entry(const Json& entry, const std::filesystem::path& folder,
                std::vector<KernelChoice>& kernels) {
   require_object(entry, "a kernel");
-  require_known_keys(entry, {"op", "formula", "backward", "cols", "dtype", "options", "rows",
-                             "cluster", "plan", "alignment", "arch"});
+  require_known_keys(entry, {"op", "formula", "name", "backward", "cols", "dtype", "options",
+                             "rows", "cluster", "plan", "alignment", "arch", "batch_invariant"});
   const auto text_at = [&](const char* key) {
     return entry.contains(key) ? text_of(entry[key], key) : "";
   };
   const std::vector<std::string> ops = operations_of(entry, folder);
-  const std::vector<bool> directions = directions_of(entry);
-  KernelOptions options{.cols = texts_at(entry, "cols"),
-                        .dtypes = texts_at(entry, "dtype"),
-                        .settings = assignments_at(entry, "options"),
-                        .pins = assignments_at(entry, "plan"),
-                        .rows = text_at("rows"),
-                        .cluster = text_at("cluster"),
-                        .alignment = text_at("alignment"),
-                        .arch = text_at("arch"),
-                        .formula = text_at("formula")};
-  for (const std::string& op : ops) {
-    for (const bool backward : directions) {
-      if (kernels.size() + options.cols.size() * options.dtypes.size() > max_kernels) {
-        reject("it brings the manifest past the limit of {} kernels", max_kernels);
-      }
-      options.op = op;
-      options.backward = backward;
-      for (KernelChoice& choice : options.all()) kernels.push_back(std::move(choice));
-    }
+  std::vector<KernelOptions> variants{{.cols = texts_at(entry, "cols"),
+                                       .dtypes = texts_at(entry, "dtype"),
+                                       .settings = assignments_at(entry, "options"),
+                                       .pins = assignments_at(entry, "plan"),
+                                       .rows = text_at("rows"),
+                                       .cluster = text_at("cluster"),
+                                       .alignment = text_at("alignment"),
+                                       .formula = text_at("formula")}};
+  multiply(variants, ops, &KernelOptions::op);
+  multiply(variants, flags_at(entry, "backward"), &KernelOptions::backward);
+  multiply(variants, flags_at(entry, "batch_invariant"), &KernelOptions::batch_invariant);
+  if (entry.contains("arch")) multiply(variants, texts_at(entry, "arch"), &KernelOptions::arch);
+  require_room(kernels.size() + variants.size() * variants.front().count());
+  for (const KernelOptions& variant : variants) {
+    std::ranges::move(variant.all(), std::back_inserter(kernels));
   }
 }
 
 std::vector<KernelChoice> read_manifest(const std::filesystem::path& file) {
-  const std::string text = detail::read_file(file, max_bytes);
+  const std::string text = detail::read_file(file, detail::max_manifest_bytes);
   std::vector<KernelChoice> kernels;
   std::string place;
   try {

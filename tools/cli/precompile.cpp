@@ -1,69 +1,84 @@
+#include <algorithm>
 #include <chrono>
+#include <map>
 #include <mutex>
-#include <unordered_set>
 
 #include "cli/commands.hpp"
 #include "cli/manifest.hpp"
 #include "cli/parallel.hpp"
 #include "cli/print.hpp"
-#include "rowjit/runtime.hpp"
+#include "runtime/coverage.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::tools {
 namespace {
 
-// A request that names no row count stands for few rows and for many. Those may be one kernel.
-std::vector<Request> distinct_kernels(const std::vector<KernelChoice>& listed) {
-  std::vector<Request> requests;
-  std::unordered_set<std::string> sources;
-  const auto add = [&](const Request& request) {
-    if (sources.insert(source_of(request) + request.arch).second) requests.push_back(request);
-  };
-  for (const KernelChoice& choice : listed) {
-    Request request = choice.request;
-    add(request);
-    request.rows = request.rows.value_or(1);
-    add(request);
-  }
-  return requests;
+namespace fs = std::filesystem;
+
+// Of each entry's file, whether this run compiled it.
+using Entries = std::map<std::string, bool>;
+
+std::string describe(const detail::Spec& spec) {
+  const detail::Problem& problem = spec.problem;
+  const char* rows = problem.regime == detail::Regime::few_rows ? "few" : "many";
+  return formatted("{} {} {} for {}, {} rows, {}{}", spec.operation->name,
+                   name_of(spec.signature[0].value()), problem.cols, problem.target->name,
+                   problem.batch_invariant ? "any" : rows, name_of(problem.alignment),
+                   problem.choices != PlanChoices{} ? ", pinned" : "");
 }
 
-// Returns whether the kernel was there already.
-bool store(const Request& request, const std::filesystem::path& dir) {
-  if (Runtime({.cache_dir = dir}).kernel(request).from_disk()) return true;
-  // A runtime shrugs off a cache that it cannot write, but here that is the whole job.
-  const Runtime reader({.cache_dir = dir, .on_warning = [](std::string_view) {}});
-  if (!reader.kernel(request).from_disk()) {
-    detail::fail(ErrorKind::io, "cannot store kernels in {}", dir.string());
-  }
-  return false;
+// A runtime shrugs off a cache that it cannot write, but here that is the whole job.
+void require_stored(const std::string& entry, const fs::path& dir,
+                    const detail::Compiler& compiler) {
+  std::error_code unreachable;
+  if (!compiler.disk().folders().empty() && fs::is_regular_file(dir / entry, unreachable)) return;
+  detail::fail(ErrorKind::io,
+               "cannot store kernels in {}, or they take more than its limit of {} bytes, which "
+               "ROWJIT_MAX_CACHE_BYTES sets",
+               dir.string(), compiler.settings().cache.max_bytes);
 }
 
 }  // namespace
 
 void precompile(const KernelOptions& kernel, const std::string& jobs) {
   const std::size_t workers = job_count(jobs);
-  const std::vector<Request> requests = distinct_kernels(listed_kernels(kernel));
-  const std::filesystem::path dir = required_cache_dir();
+  const std::vector<KernelChoice> listed = listed_kernels(kernel);
+  const fs::path dir = required_cache_dir();
+  // The folder is to serve alone, whatever others stand before it here.
+  const detail::Compiler compiler(
+      {.cache_dir = dir, .read_only_dirs = std::vector<fs::path>{}, .cache_only = false});
+  std::vector<detail::Spec> specs;
+  for (const KernelChoice& choice : listed) {
+    std::ranges::move(detail::variants_of(choice.request, compiler), std::back_inserter(specs));
+  }
 
   const auto start = std::chrono::steady_clock::now();
   std::mutex reporting;
-  std::int64_t done = 0;
-  std::int64_t cached = 0;
-  in_parallel(requests.size(), workers, [&](std::size_t item, std::size_t /*worker*/) {
-    const Request& request = requests[item];
-    const bool was_cached = store(request, dir);
+  std::size_t done = 0;
+  Entries entries;
+  in_parallel(specs.size(), workers, [&](std::size_t item, std::size_t /*worker*/) {
+    const auto kernels = detail::with_fallbacks(specs[item], compiler);
     const std::lock_guard lock(reporting);
-    cached += was_cached ? 1 : 0;
-    print(stderr, "[{}/{}] {} {} {}{}: {}\n", ++done, requests.size(), op_name(request),
-          name_of(request.dtype), request.cols,
-          request.rows ? ", as for " + detail::counted(*request.rows, "row") : "",
+    bool was_cached = true;
+    for (const detail::CompiledKernel& each : kernels) {
+      for (const auto& attempt : each.attempts()) {
+        require_stored(attempt->key.file_name(), dir, compiler);
+        entries[attempt->key.file_name()] |= !attempt->from_disk;
+        was_cached &= attempt->from_disk;
+      }
+    }
+    print(stderr, "[{}/{}] {}: {}\n", ++done, specs.size(), describe(specs[item]),
           was_cached ? "cached" : "compiled");
   });
+  // A later one may have evicted it.
+  for (const auto& entry : entries) require_stored(entry.first, dir, compiler);
+
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  print("{} in {}: {} compiled, {} already cached ({:.1f} s)\n", detail::counted(done, "kernel"),
-        dir.string(), done - cached, cached, elapsed.count());
+  const auto compiled = std::ranges::count(entries, true, &Entries::value_type::second);
+  print("{} in {}: {} compiled, {} already cached ({:.1f} s)\n",
+        detail::counted(std::ssize(entries), "kernel"), dir.string(), compiled,
+        std::ssize(entries) - compiled, elapsed.count());
 }
 
 }  // namespace rowjit::tools

@@ -106,7 +106,7 @@ class Search {
   const Stopwatch& stopwatch_;
 
   // With no disk cache, it keeps the losers off the disk, and earlier tuning out of the default.
-  const Runtime runtime_{{.use_disk_cache = false}};
+  const Runtime runtime_{trial_options()};
   std::vector<std::optional<Checker>> checkers_;
   std::vector<PlanChoices> tried_;
   std::vector<Trial> trials_;

@@ -20,13 +20,17 @@ using Json = nlohmann::ordered_json;
 // A smaller gain may be noise, and would keep a later release's better default from being used.
 constexpr double least_gain = 0.005;
 
-// A pinned kernel runs as it is, so a tuned plan would never be used for it.
+// A pinned or invariant kernel runs as it is, so a tuned plan would never be used for it.
 std::vector<KernelChoice> kernels_to_tune(const KernelOptions& options) {
   std::vector<KernelChoice> kernels = listed_kernels(options);
-  const auto pinned = std::erase_if(
-      kernels, [](const KernelChoice& kernel) { return kernel.request.plan != PlanChoices{}; });
-  if (pinned > 0 && kernels.empty()) detail::reject("tune picks the plan, so it takes no pins");
-  if (pinned > 0) print(stderr, "note: skipping the kernels that have pins\n");
+  const auto fixed = std::erase_if(kernels, [](const KernelChoice& kernel) {
+    return kernel.request.plan != PlanChoices{} || kernel.request.batch_invariant;
+  });
+  if (fixed > 0 && kernels.empty()) {
+    detail::reject("tune picks the plan, so it takes no pins and no batch-invariant kernel");
+  }
+  if (fixed > 0)
+    print(stderr, "note: skipping the kernels that have pins or are batch invariant\n");
   for (const KernelChoice& kernel : kernels) {
     if (kernel.request.rows == 0) detail::reject("tune needs at least one row");
     std::vector<Argument> scalars;
@@ -101,7 +105,9 @@ void tune(const KernelOptions& options, const std::string& jobs, const std::stri
     if (is_better) request.plan = pins_of(plan);
     store_tuned_plan(dir, gpu.name(), request);
     // So that the first launch finds it compiled.
-    if (is_better) Runtime({.cache_dir = dir}).kernel(request);
+    if (is_better)
+      Runtime({.cache_dir = dir, .batch_invariant = false, .cache_only = false, .record_to = ""})
+          .kernel(request);
 
     print("{:28} {:5} {:8} {:8} {:6} {:11.2f} {:9.2f} {:5.1f}%  {}{}\n", op_name(request),
           name_of(request.dtype), *request.rows, request.cols, result.trials.size(),

@@ -81,15 +81,16 @@ std::int64_t bytes_of_row(const Request& request) {
 
 }  // namespace
 
-Request Workload::request_of(const KernelChoice& choice) {
+Request Workload::request_of(const Gpu& gpu, const KernelChoice& choice) {
   Request request = choice.request;
+  if (request.arch.empty()) request.arch = gpu.arch();
   request.rows = request.rows.value_or(detail::divide_up(gibibyte, bytes_of_row(request)));
   return request;
 }
 
 Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
     : gpu_(gpu), choice_(choice) {
-  Request& request = choice_.request = request_of(choice);
+  Request& request = choice_.request = request_of(gpu, choice);
   const std::int64_t row_bytes = bytes_of_row(request);
   if (use == Use::timing && *request.rows < large_bytes / row_bytes) {
     const std::int64_t calls = large_bytes / (*request.rows * row_bytes);

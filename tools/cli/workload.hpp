@@ -23,7 +23,7 @@ class Workload {
   Workload& operator=(const Workload&) = delete;
 
   // With its row count.
-  static Request request_of(const KernelChoice& choice);
+  static Request request_of(const Gpu& gpu, const KernelChoice& choice);
 
   // As few rows of this kernel as make a fair check.
   static KernelChoice sample_of(KernelChoice choice);

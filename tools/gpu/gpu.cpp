@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/driver.hpp"
+
 namespace rowjit::tools {
 namespace {
 
@@ -32,6 +34,11 @@ std::string Gpu::name() const {
   std::array<char, 256> text{};
   check(cuDeviceGetName(text.data(), text.size() - 1, device), "cuDeviceGetName");
   return text.data();
+}
+
+std::string Gpu::arch() const {
+  make_current();
+  return std::string(detail::current_target().name);
 }
 
 int Gpu::attribute(CUdevice_attribute which) const {
@@ -103,6 +110,10 @@ std::function<void()> Gpu::capture(const std::function<void()>& queue) const {
   return [this, owned = std::shared_ptr<CUgraphExec_st>(executable, cuGraphExecDestroy)] {
     check(cuGraphLaunch(owned.get(), stream_), "cuGraphLaunch");
   };
+}
+
+RuntimeOptions trial_options() {
+  return {.use_disk_cache = false, .batch_invariant = false, .cache_only = false, .record_to = ""};
 }
 
 DeviceMemory add_scratch(const Gpu& gpu, std::string_view op, std::vector<Argument>& arguments) {

@@ -28,6 +28,7 @@ class Gpu : public detail::DriverLibrary {
   void make_current() const;
 
   std::string name() const;
+  std::string arch() const;  // for which rowjit compiles
   int attribute(CUdevice_attribute which) const;
   Stream stream() const { return stream_; }
 
@@ -84,6 +85,9 @@ class Gpu : public detail::DriverLibrary {
   CUevent start_ = nullptr;
   CUevent end_ = nullptr;
 };
+
+// For a Runtime whose kernels are trials: the environment can neither record nor forbid them.
+RuntimeOptions trial_options();
 
 // Gives a call the scratch that it needs, poisoned, and keeps that alive.
 DeviceMemory add_scratch(const Gpu& gpu, std::string_view op, std::vector<Argument>& arguments);

@@ -1,0 +1,123 @@
+#include "runtime/launcher.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/tuning_file.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+// For a thread that has no context: any tensor's memory tells which GPU is meant.
+const void* some_memory(const Binding& binding) {
+  const auto operands = binding.operands();
+  if (binding.rows() > 0) return operands.front().data;
+  const auto is_there = [](const BoundOperand& bound) {
+    return bound.data != nullptr && !varies_by_row(bound.operand->extent);
+  };
+  return std::ranges::find_if(operands, is_there)->data;
+}
+
+const Target& target_of(const Spec& spec, const Driver& driver, CUdevice device) {
+  const int capability = driver.compute_capability(device);
+  const Target* target = spec.names_target ? spec.problem.target : target_for(capability);
+  if (target != nullptr && target->runs_on(capability)) return *target;
+  fail(ErrorKind::unavailable, "GPU {} has compute capability {}.{}, and cannot run kernels for {}",
+       device, capability / 10, capability % 10,
+       target != nullptr ? std::string(target->name) : alternatives(names_in(all_targets())));
+}
+
+}  // namespace
+
+Launcher::Launcher(const Spec& spec, std::shared_ptr<const Compiler> compiler)
+    : spec_(spec), compiler_(std::move(compiler)) {}
+
+const CompiledKernel& Launcher::compiled() const {
+  const std::lock_guard lock(mutex_);
+  if (!compiled_) {
+    compiled_.emplace(spec_, *compiler_);
+    compiler_->record(spec_);
+  }
+  return *compiled_;
+}
+
+void Launcher::launch(const Binding& binding, Alignment alignment, Stream stream) const {
+  if (binding.is_idle()) return;
+  const auto queue = [&](const LoadedKernel& loaded) {
+    if (alignment > spec_.problem.alignment) loaded.kernel().require_alignment(binding);
+    loaded.queue(binding, stream, compiler_->settings().dependent_launch);
+  };
+  const Driver& driver = Driver::instance();
+  // A loaded kernel runs in its stream's context, so with one GPU there is nothing to ask.
+  if (driver.device_count == 1 && !is_default(stream)) {
+    if (const LoadedKernel* loaded = on_device_[0].load()) return queue(*loaded);
+  }
+  const StreamScope scope(driver, stream, some_memory(binding));
+  queue(loaded_on(driver, driver.current_device()));
+}
+
+const LoadedKernel& Launcher::loaded_on(const Driver& driver, CUdevice device) const {
+  if (device < 0 || device >= max_devices) {
+    fail(ErrorKind::unavailable, "GPU {} is past the limit of {} devices", device, max_devices);
+  }
+  std::atomic<const LoadedKernel*>& loaded = on_device_[device];
+  if (const LoadedKernel* kernel = loaded.load()) return *kernel;
+  const std::lock_guard lock(mutex_);
+  if (loaded.load() == nullptr) {
+    loaded_.push_back(std::make_unique<const LoadedKernel>(choose_for(driver, device)));
+    loaded.store(loaded_.back().get());
+  }
+  return *loaded.load();
+}
+
+LoadedKernel Launcher::choose_for(const Driver& driver, CUdevice device) const {
+  const RelaxedCapture relaxed(driver);
+  const Spec spec = spec_.on(target_of(spec_, driver, device));
+  std::optional<LoadedKernel> tuned = load_tuned(spec, driver, device);
+  LoadedKernel chosen = tuned ? std::move(*tuned) : load(spec, driver, device);
+  compiler_->record(spec);
+  const Plan& plan = chosen.kernel().blueprint().plan;
+  compiler_->reporter().log("GPU {} runs {}, with {} of {} to a row{}", device,
+                            chosen.kernel().result().entry.description,
+                            counted(plan.cluster, "block"), counted(plan.threads_per_row, "thread"),
+                            tuned ? ", as tuned" : "");
+  return chosen;
+}
+
+std::optional<LoadedKernel> Launcher::load_tuned(Spec spec, const Driver& driver,
+                                                 CUdevice device) const {
+  if (!can_be_tuned(spec)) return std::nullopt;
+  for (const std::filesystem::path& dir : compiler_->disk().folders()) {
+    const TuningFile file(dir, driver.model(device), spec);
+    try {
+      spec.problem.choices =
+          file.read(compiler_->settings().cache.trusts_others).value_or(PlanChoices{});
+      if (spec.problem.choices != PlanChoices{}) return load(spec, driver, device);
+    } catch (const Error& error) {
+      compiler_->reporter().warn(
+          formatted("using the default plan, not {}: {}", file.path().string(), error.what()));
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+LoadedKernel Launcher::load(const Spec& spec, const Driver& driver, CUdevice device) const {
+  LoadedKernel loaded(CompiledKernel(spec, *compiler_), driver, device);
+  if (loaded.can_run()) return loaded;
+
+  const Blueprint& blueprint = loaded.kernel().blueprint();
+  const std::string trouble =
+      formatted("{}: GPU {} cannot schedule a cluster of {}", blueprint.source.description, device,
+                blueprint.plan.cluster);
+  const std::optional<Spec> smaller = loaded.kernel().fallback();
+  if (!smaller) {
+    fail(ErrorKind::unavailable, "{}{}", trouble,
+         spec.problem.choices.cluster ? ", which is pinned" : "");
+  }
+  compiler_->reporter().warn(formatted("{}; trying {}", trouble, smaller->problem.max_cluster));
+  return load(*smaller, driver, device);
+}
+
+}  // namespace rowjit::detail

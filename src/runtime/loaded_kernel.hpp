@@ -1,0 +1,33 @@
+// A kernel on one GPU.
+#pragma once
+
+#include <array>
+
+#include "runtime/compiled_kernel.hpp"
+#include "runtime/driver.hpp"
+
+namespace rowjit::detail {
+
+class LoadedKernel {
+ public:
+  // The device's context must be current. Throws if the driver is too old for the cubin.
+  LoadedKernel(CompiledKernel kernel, const Driver& driver, CUdevice device);
+
+  const CompiledKernel& kernel() const { return kernel_; }
+
+  // False if the GPU has no room for one of its clusters.
+  bool can_run() const { return resident_clusters_ > 0; }
+
+  // With `is_dependent`, the first launch may start before the stream's last kernel has finished.
+  void queue(const Binding& binding, Stream stream, bool is_dependent) const;
+
+ private:
+  int count_resident_clusters(CUdevice device) const;
+
+  CompiledKernel kernel_;
+  const Driver& driver_;
+  std::array<CUkernel, 3> handles_{};  // for each Step
+  int resident_clusters_;
+};
+
+}  // namespace rowjit::detail

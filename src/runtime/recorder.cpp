@@ -1,0 +1,73 @@
+#include "runtime/recorder.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "jit/file_lock.hpp"
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/json_text.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Enough for hundreds of ranks that start together.
+constexpr std::chrono::seconds manifest_patience{60};
+
+std::string text_so_far(const fs::path& file) {
+  std::error_code missing;
+  const bool is_new = !fs::exists(file, missing) || fs::is_empty(file, missing);
+  if (is_new) return "{\"version\": 1, \"kernels\": [\n]}\n";
+  if (!fs::is_regular_file(file, missing)) reject("it is not a file");
+  return as_utf8(read_file(file, max_manifest_bytes));
+}
+
+// Puts the entry first in the list. Writing the parsed manifest out again would lose its comments.
+std::string with_entry(const std::string& text, const std::string& entry) {
+  nlohmann::json wanted = parse_json(text);
+  if (!wanted.is_object() || !wanted["kernels"].is_array()) reject("it has no list of kernels");
+  nlohmann::json& kernels = wanted["kernels"];
+  const nlohmann::json added = nlohmann::json::parse(entry);
+  if (std::find(kernels.begin(), kernels.end(), added) != kernels.end()) return text;
+
+  const std::string line = formatted("\n  {}{}", entry, kernels.empty() ? "" : ",");
+  kernels.insert(kernels.begin(), added);
+  // A bracket before the list's own can only be in a comment.
+  for (auto at = text.find('['); at != std::string::npos; at = text.find('[', at + 1)) {
+    std::string candidate = std::string(text).insert(at + 1, line);
+    if (nlohmann::json::parse(candidate, nullptr, false, true) == wanted) return candidate;
+  }
+  reject("its list of kernels cannot be found");
+}
+
+}  // namespace
+
+Recorder::Recorder(fs::path file, const Reporter& reporter)
+    : file_(std::move(file)), reporter_(reporter) {}
+
+void Recorder::add(const std::string& entry) const {
+  const std::lock_guard lock(mutex_);
+  if (added_.contains(entry)) return;
+  try {
+    const fs::path file = behind_links(file_);
+    make_folders(file.parent_path(), 0777);
+    const FileLock file_lock(fs::path(file).concat(FileLock::suffix), manifest_patience);
+    const std::string before = text_so_far(file);
+    if (const std::string after = with_entry(before, entry); after != before)
+      write_file(file, after);
+    added_.insert(entry);
+    if (!file_lock.is_held()) {
+      reporter_.warn_once("manifest's lock", formatted("cannot lock {}; give each process a "
+                                                       "manifest of its own",
+                                                       file.string()));
+    }
+  } catch (const Error& error) {
+    reporter_.warn(
+        formatted("cannot record in {}: {}; it lacks {}", file_.string(), error.what(), entry));
+  }
+}
+
+}  // namespace rowjit::detail
