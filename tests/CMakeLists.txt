@@ -11,7 +11,7 @@ add_compile_options(-O0)
 
 add_library(rowjit_testing STATIC common/main.cpp common/random_formulas.cpp common/temp_dir.cpp)
 target_include_directories(rowjit_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(rowjit_testing PUBLIC rowjit rowjit_internals Catch2::Catch2)
+target_link_libraries(rowjit_testing PUBLIC rowjit_internals Catch2::Catch2)
 target_compile_definitions(rowjit_testing PUBLIC ROWJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 function(rowjit_test_program name)
@@ -82,17 +82,23 @@ else()
               ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 endif()
 
-rowjit_test(host.install sh ${CMAKE_CURRENT_SOURCE_DIR}/install/check.sh ${CMAKE_COMMAND}
-            ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+add_subdirectory(install)
 
 # Compile
 
 rowjit_test_program(compile_tests jit/sweep_test.cpp)
 rowjit_test(compile compile_tests)
+if(ROWJIT_TEST_NVRTC_12)
+  rowjit_test(compile.nvrtc12 ${CMAKE_COMMAND} -E env ROWJIT_NVRTC=${ROWJIT_TEST_NVRTC_12}
+              $<TARGET_FILE:compile_tests> [nvrtc12])
+else()
+  rowjit_skipped_test(compile.nvrtc12 "needs -DROWJIT_TEST_NVRTC_12=FOLDER")
+endif()
 
 # The same cases run on the emulator and on the GPU.
 
-set(kernel_topics operations plans layouts numbers gradients sums formulas fused selection)
+set(kernel_topics operations plans layouts numbers gradients sums formulas fused selection
+                  invariance targets)
 list(TRANSFORM kernel_topics REPLACE ".+" "kernels/\\0_test.cpp" OUTPUT_VARIABLE kernel_sources)
 add_library(kernel_cases OBJECT kernels/harness.cpp ${kernel_sources})
 target_link_libraries(kernel_cases PUBLIC rowjit_testing)
@@ -106,15 +112,18 @@ target_compile_options(emulated_tests PRIVATE -fsanitize=address)
 target_link_options(emulated_tests PRIVATE -fsanitize=address,alignment,bounds)
 set_target_properties(emulated_tests PROPERTIES ENABLE_EXPORTS ON)
 
-rowjit_test_program(gpu_tests gpu/device.cpp gpu/fixtures.cpp gpu/launch_test.cpp gpu/size_test.cpp)
+rowjit_test_program(gpu_tests gpu/device.cpp gpu/fixtures.cpp gpu/launch_test.cpp gpu/size_test.cpp
+                    gpu/soak_test.cpp)
 target_link_libraries(gpu_tests PRIVATE kernel_cases rowjit_gpu)
 
 foreach(topic IN LISTS kernel_topics ITEMS machine)
   rowjit_test(emulated.${topic} emulated_tests [${topic}])
 endforeach()
-foreach(topic IN LISTS kernel_topics ITEMS launch size)
+foreach(topic IN LISTS kernel_topics ITEMS launch size soak)
   rowjit_test(gpu.${topic} gpu_tests [${topic}])
 endforeach()
+# It reads how much of the GPU's memory is in use.
+set_tests_properties(gpu.soak PROPERTIES RUN_SERIAL ON)
 foreach(tool IN ITEMS memcheck racecheck synccheck)
   set(sanitize sh ${CMAKE_CURRENT_SOURCE_DIR}/gpu/sanitize.sh ${tool} $<TARGET_FILE:gpu_tests>)
   rowjit_test(gpu.${tool}.plans ${sanitize} [plans],[layouts])

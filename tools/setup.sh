@@ -99,6 +99,13 @@ set_up_tests() {
   "$python" -c 'import numpy, pytest' 2>/dev/null || pip_install numpy pytest
 }
 
+# Sets nvrtc_12 to a folder with the oldest NVRTC that rowjit supports.
+set_up_old_nvrtc() {
+  nvrtc_12=$deps/cuda12/nvidia/cuda_nvrtc/lib
+  [ -e "$nvrtc_12/libnvrtc.so.12" ] ||
+    pip_install --upgrade --no-deps --target "$deps/cuda12" nvidia-cuda-nvrtc-cu12==12.4.127
+}
+
 python_include_dir() { "$python" -c 'import sysconfig; print(sysconfig.get_path("include"))'; }
 
 # For testing and linting the Python package. PyTorch is the oldest release that it supports.

@@ -5,5 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 set_up
 set_up_tests
-build all -DROWJIT_BUILD_TESTS=ON -DPython3_EXECUTABLE="$("$python" -c 'import sys; print(sys.executable)')"
+set_up_old_nvrtc
+build all -DROWJIT_BUILD_TESTS=ON -DROWJIT_TEST_NVRTC_12="$nvrtc_12" \
+  -DPython3_EXECUTABLE="$("$python" -c 'import sys; print(sys.executable)')"
 ctest --test-dir "$root/build" --parallel "$(nproc)" --output-on-failure "$@"

@@ -92,7 +92,7 @@ def test_explain(cli):
         (["explain", *KERNEL, "--cluster", "4294967298"], "out of range"),
         (["explain", *KERNEL, "--plan", "storage=streemed"], "did you mean 'streamed'?"),
         (["explain", *KERNEL, "--set", "scale"], "NAME=VALUE"),
-        (["explain", *KERNEL, "--arch", "sm_70"], "choose from sm_90a"),
+        (["explain", *KERNEL, "--arch", "sm_70"], "choose from sm_80, "),
         (["explain", *KERNEL, "extra"], "unexpected argument 'extra'"),
         (["source", *KERNEL, "--emit", "pxt"], "did you mean 'ptx'?"),
         (["bench", "--suite", "froward"], "did you mean 'forward'?"),

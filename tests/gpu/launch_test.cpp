@@ -2,6 +2,7 @@
 #include <array>
 #include <future>
 
+#include "common/temp_dir.hpp"
 #include "gpu/fixtures.hpp"
 
 namespace rowjit::testing {
@@ -226,6 +227,33 @@ TEST_CASE("a kernel serves a second context, and leaves the current one alone", 
     }
   }
   cuda.cuCtxDestroy(second);
+}
+
+TEST_CASE("an invariant runtime gives a batch the bits of its chunks, whatever is tuned",
+          "[launch]") {
+  constexpr std::int64_t rows = 4096;
+  constexpr std::int64_t chunk = 255;
+  const std::int64_t cols = GENERATE(4096, 4099);
+  const TempDir cache;
+  store_tuned_plan(cache.path(), gpu().name(),
+                   {.op = "layer_norm",
+                    .cols = cols,
+                    .options = {{"weight", "false"}},
+                    .rows = chunk,
+                    .plan = {.cluster = 2}});
+  const Matrix x = Matrix(DType::f32, rows, cols).randomize(1);
+  for (const bool is_invariant : {true, false}) {
+    const Runtime runtime({.cache_dir = cache.path(), .batch_invariant = is_invariant});
+    const LayerNormOptions options{.stream = gpu().stream(), .runtime = &runtime};
+    const Matrix at_once(DType::f32, rows, cols);
+    const Matrix in_chunks(DType::f32, rows, cols);
+    layer_norm(x.view(), at_once.view(), options);
+    for (std::int64_t first = 0; first < rows; first += chunk) {
+      const std::int64_t count = std::min(chunk, rows - first);
+      layer_norm(x.rows(first, count), in_chunks.rows(first, count), options);
+    }
+    CHECK(same_bits(at_once.view(), in_chunks.view()) == is_invariant);
+  }
 }
 
 TEST_CASE("clusters give the same bits for thousands of launches beside another stream",

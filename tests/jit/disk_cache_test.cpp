@@ -14,15 +14,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const CacheKey key = CacheKey::of({"source", {}, {}}, "13.0.88");
+CacheKey key_of(const CompileJob& job, const char* compiler) { return {digest_of(job), compiler}; }
+
+const CacheKey key = key_of({"source", {}, {}}, "13.0.88");
 
 struct CacheFixture {
   DiskCache::Result get(const fs::path& folder) {
-    return DiskCache(folder, [&](std::string_view text) { warnings.emplace_back(text); })
-        .get(key, [&] {
-          ++builds;
-          return Entry{"a kernel", {cubin, {40, 128, 0}}};
-        });
+    return DiskCache({.writable_dir = folder}, reporter).get(key, [&] {
+      ++builds;
+      return Entry{"a kernel", {cubin, {40, 128, 0}}};
+    });
   }
 
   DiskCache::Result get() { return get(dir.path()); }
@@ -34,6 +35,7 @@ struct CacheFixture {
   testing::TempDir dir;
   fs::path file = dir.path() / key.file_name();
   std::vector<std::string> warnings;
+  Reporter reporter{[this](std::string_view text) { warnings.emplace_back(text); }, {}};
   int builds = 0;
 };
 
@@ -88,12 +90,12 @@ TEST_CASE("the key covers the source, each header, each option and the compiler"
   const std::array<Header, 1> header{{{"a.cuh", "one"}}};
   const std::array<Header, 1> edited{{{"a.cuh", "two"}}};
   const std::set<std::string> names{
-      CacheKey::of({"s", header, {"-a", "-b"}}, "13.0.88").file_name(),
-      CacheKey::of({"t", header, {"-a", "-b"}}, "13.0.88").file_name(),
-      CacheKey::of({"s", edited, {"-a", "-b"}}, "13.0.88").file_name(),
-      CacheKey::of({"s", header, {"-a", "-c"}}, "13.0.88").file_name(),
-      CacheKey::of({"s", header, {"-a-b"}}, "13.0.88").file_name(),
-      CacheKey::of({"s", header, {"-a", "-b"}}, "13.0.48").file_name(),
+      key_of({"s", header, {"-a", "-b"}}, "13.0.88").file_name(),
+      key_of({"t", header, {"-a", "-b"}}, "13.0.88").file_name(),
+      key_of({"s", edited, {"-a", "-b"}}, "13.0.88").file_name(),
+      key_of({"s", header, {"-a", "-c"}}, "13.0.88").file_name(),
+      key_of({"s", header, {"-a-b"}}, "13.0.88").file_name(),
+      key_of({"s", header, {"-a", "-b"}}, "13.0.48").file_name(),
   };
   CHECK(names.size() == 6);
 }
@@ -106,8 +108,8 @@ TEST_CASE_METHOD(CacheFixture, "pruning and clearing leave other files, and thos
     fs::last_write_time(path, fs::file_time_type::clock::now() - std::chrono::minutes(minutes_old));
   };
   add(CacheKey{key.digest, "13.0.48"}.file_name(), 0);
-  add(key.file_name() + ".0123.tmp", 60);
-  add(key.file_name() + ".4567.tmp", 0);
+  add(key.file_name() + ".0123456789abcdef.tmp", 60);
+  add(key.file_name() + ".456789abcdef0123.tmp", 0);
   add(key.file_name() + ".backup", 60);
   add("notes.tmp", 60);
   CHECK(list_cache(dir.path()).size() == 2);

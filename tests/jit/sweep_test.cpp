@@ -2,6 +2,7 @@
 #include "common/catch.hpp"
 #include "common/random_formulas.hpp"
 #include "common/random_requests.hpp"
+#include "plan/target.hpp"
 #include "rowjit/rowjit.hpp"
 
 namespace rowjit::testing {
@@ -27,6 +28,34 @@ TEST_CASE("no default plan spills at the benchmark's shapes") {
 TEST_CASE("no default plan spills for random requests") {
   RandomRequests requests(1);
   for (int i = 0; i < 150; ++i) expect_no_spills(requests.next(i % 8 == 0 ? 31 : 20));
+}
+
+TEST_CASE("every target compiles, and no default plan spills") {
+  for (const detail::Target& target : detail::all_targets()) {
+    RandomRequests requests(target.compute_capability);
+    std::vector<Request> chosen{{"softmax", 131072, DType::bf16},
+                                {"rms_norm_backward", 16384, DType::bf16},
+                                {"quantized_rms_norm", 4096, DType::bf16, {{"y", "e4m3"}}},
+                                {"topk", 128256, DType::f32, {{"k", "50"}}, 1}};
+    for (int i = 0; i < 6; ++i) chosen.push_back(requests.next(20));
+    for (Request& request : chosen) {
+      request.arch = target.name;
+      CAPTURE(request.arch);
+      expect_no_spills(request);
+    }
+  }
+}
+
+TEST_CASE("NVRTC 12 compiles every operation", "[.][nvrtc12]") {
+  REQUIRE(compiler_info().version.starts_with("12."));
+  RandomRequests requests(12);
+  for (const OperationInfo& info : operations()) {
+    expect_no_spills({.op = info.name,
+                      .cols = requests.one_in(2) ? 50257 : 4096,
+                      .dtype = DType::bf16,
+                      .arch = requests.one_in(4) ? "sm_80" : "sm_90a"});
+  }
+  for (int i = 0; i < 10; ++i) expect_no_spills(requests.next(20));
 }
 
 TEST_CASE("random formulas compile, forward and backward") {

@@ -1,6 +1,7 @@
 #include "kernels/harness.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -49,10 +50,12 @@ struct Tensor {
 
   std::int64_t element_size() const { return static_cast<std::int64_t>(size_of(dtype)); }
 
-  void fill(const Values& values) {
-    for (std::int64_t i = 0; i < std::ssize(positions); ++i) {
-      detail::store_element(dtype, &before[start], positions[i],
-                            values(i / row_length, i % row_length));
+  // Random values depend on how many came before them, so the earlier rows are drawn too.
+  void fill(const Values& values, std::int64_t first_row) {
+    const std::int64_t skipped = first_row * row_length;
+    for (std::int64_t i = 0; i < skipped + std::ssize(positions); ++i) {
+      const double value = values(i / row_length, i % row_length);
+      if (i >= skipped) detail::store_element(dtype, &before[start], positions[i - skipped], value);
     }
   }
 
@@ -129,7 +132,8 @@ class Trial {
     Tensor& tensor = tensors_.try_emplace(name, operand, test_.shape, k, layout).first->second;
     if (operand.role == Role::input) {
       tensor.fill(test_.values.contains(name) ? test_.values.at(name)
-                                              : random_values(tensor, test_.shape.back()));
+                                              : random_values(tensor, test_.shape.back()),
+                  detail::varies_by_row(operand.extent) ? test_.first_row : 0);
     }
     if (test_.in_place.contains(name)) {
       const Tensor& input = tensors_.at(test_.in_place.at(name));
@@ -168,8 +172,11 @@ class Trial {
     arguments.push_back({"scratch", Scratch{scratch.get(), bytes}});
 
     const detail::Binding binding = operation_.bind(arguments);
-    detail::Spec spec = detail::Spec::of(operation_, binding);
-    spec.problem.regime = test_.regime;
+    detail::CallSpec call = detail::CallSpec::of(operation_, binding);
+    call.regime = test_.regime;
+    detail::Spec spec = (test_.batch_invariant ? call.invariant(binding) : call).whole();
+    spec.names_target = !test_.arch.empty();
+    if (spec.names_target) spec = spec.on(detail::find_target(test_.arch));
     spec.problem.choices = test_.plan;
     detail::KernelPlan plan = device::launch(spec, binding);
     std::vector<std::byte> guard(guard_bytes);
@@ -204,6 +211,22 @@ class Trial {
 };
 
 }  // namespace
+
+Case case_of(const Request& request, std::int64_t rows) {
+  Case test{request.op, {rows, request.cols}, request.dtype, request.options};
+  if (request.rows) test.regime = detail::Regime::few_rows;
+  const std::vector<Operand> operands = operands_of(request);
+  for (const Operand& operand : operands) {
+    if (operand.is_compiled) test.scalars[operand.name] = operand.default_value;
+    if (!operand.is_number() || operand.presence == Presence::required) continue;
+    test.scalars[operand.name] = operand.dtype == DType::f32 ? 0.75
+                                 : operand.is_switch()
+                                     ? 1
+                                     : std::ceil(static_cast<double>(request.cols) * 0.875);
+  }
+  if (request.alignment) test.layouts[operands.front().name].offset = 1 + request.cols % 7;
+  return test;
+}
 
 Outcome run_unchecked(const Case& test) { return Trial(test).run(); }
 

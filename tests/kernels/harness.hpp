@@ -45,6 +45,9 @@ struct Case {
   std::map<std::string, std::string> in_place{};  // an output, and the input whose memory it takes
   PlanChoices plan{};
   detail::Regime regime = detail::Regime::many_rows;
+  std::string arch{};  // by default, the device's
+  bool batch_invariant = false;
+  std::int64_t first_row = 0;  // the random values are those of a batch from this row on
   const detail::Operation* custom = nullptr;  // instead of `op`
   bool drops_last_column = false;             // plants a fault: the kernel sees one column fewer
 };
@@ -56,6 +59,9 @@ struct Outcome {
 
   const std::vector<double>& operator[](const std::string& name) const { return outputs.at(name); }
 };
+
+// With values for the request's optional numbers, and a layout of its class.
+Case case_of(const Request& request, std::int64_t rows);
 
 // Requires that no byte changes but the outputs' elements.
 Outcome run_unchecked(const Case& test);

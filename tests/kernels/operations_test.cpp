@@ -51,19 +51,7 @@ TEST_CASE("random requests", "[operations]") {
   RandomRequests requests(1);
   for (int i = 0; i < 45; ++i) {
     const Request request = requests.next(16);
-    Case test{request.op, {1 + requests.below(5), request.cols}, request.dtype, request.options};
-    if (request.rows) test.regime = detail::Regime::few_rows;
-    const std::vector<Operand> operands = operands_of(request);
-    for (const Operand& operand : operands) {
-      if (operand.is_compiled) test.scalars[operand.name] = operand.default_value;
-      if (!operand.is_number() || operand.presence == Presence::required) continue;
-      test.scalars[operand.name] = operand.dtype == DType::f32 ? 0.75
-                                   : operand.is_switch()
-                                       ? 1
-                                       : std::ceil(static_cast<double>(request.cols) * 0.875);
-    }
-    if (request.alignment) test.layouts[operands.front().name].offset = 1 + requests.below(7);
-    run(test);
+    run(case_of(request, 1 + requests.below(5)));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "common/catch.hpp"
 #include "common/random_requests.hpp"
 #include "rowjit/rowjit.hpp"
+#include "runtime/spec.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -37,6 +38,46 @@ TEST_CASE("every request has a sound default plan") {
     const Plan plan = plan_of(request);
     REQUIRE(is_sound(plan, request.cols));
     REQUIRE(plan.alignment >= request.alignment.value_or(Alignment::aligned));
+  }
+}
+
+TEST_CASE("a default plan keeps to its target's limits") {
+  testing::RandomRequests requests(3);
+  for (int i = 0; i < 600; ++i) {
+    Spec spec = Spec::of(requests.next(24));
+    const Program program = spec.operation->program(spec.signature);
+    for (const Target& target : all_targets()) {
+      const KernelPlan plan = make_plan(program, spec.on(target).problem);
+      CAPTURE(program.name, spec.problem.cols, target.name);
+      REQUIRE(is_sound(plan, spec.problem.cols));
+      REQUIRE(plan.cluster <= target.max_cluster);
+      REQUIRE(plan.blocks_per_sm <= target.blocks_per_sm);
+      REQUIRE(threads_per_block(plan) * plan.blocks_per_sm <= target.threads_per_sm);
+      REQUIRE(dynamic_shared_bytes(program, plan) * plan.blocks_per_sm <=
+              target.shared_bytes_per_sm);
+      REQUIRE((target.prefetches() || plan.prefetched_inputs == 0));
+    }
+  }
+}
+
+TEST_CASE("an invariant plan deals out the columns alike, whatever else differs") {
+  const auto dealing = [](const Plan& plan) {
+    return std::tuple(plan.storage, plan.vector_width, plan.vectors_per_thread,
+                      plan.threads_per_row, plan.cluster);
+  };
+  testing::RandomRequests requests(4);
+  for (int i = 0; i < 2000; ++i) {
+    Request request = requests.next(24);
+    request.batch_invariant = true;
+    Spec spec = Spec::of(request);
+    spec.problem.spills = requests.below(7);
+    const Plan plan = make_plan(spec.operation->program(spec.signature), spec.problem);
+    INFO(testing::summary_of(request));
+    REQUIRE(is_sound(plan, request.cols));
+    REQUIRE(plan.alignment != Alignment::shifted);
+    request.rows.reset();
+    request.alignment.reset();
+    REQUIRE(dealing(plan) == dealing(plan_of(request)));
   }
 }
 
@@ -137,7 +178,7 @@ TEST_CASE("an impossible pin is named") {
   CHECK_THROWS_WITH(plan({.threads_per_row = 1024, .blocks_per_sm = 3}),
                     containing("room for 2 blocks"));
   CHECK_THROWS_WITH(plan_of({.op = "sum", .cols = 8, .arch = "sm_70"}),
-                    containing("choose from sm_90a"));
+                    containing("choose from sm_80, "));
 }
 
 TEST_CASE("the plan grows with the row") {

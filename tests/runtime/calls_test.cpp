@@ -20,7 +20,7 @@ View per_row(std::uintptr_t number, DType dtype = DType::f32) {
 template <class Call>
 std::string tensors_of(std::size_t operands, Call call) {
   MockDriver& driver = mock_driver();
-  driver.compute_major = 9;
+  driver.compute_capability = 90;
   driver.parameter_count = 1 + operands;
   call();
   driver.parameter_count = 0;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,8 +12,19 @@
 
 namespace rowjit::testing {
 
+namespace {
+
+int pretended(const char* variable, int usual) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::stoi(text) : usual;
+}
+
+}  // namespace
+
 MockDriver& mock_driver() {
-  static MockDriver driver;
+  static MockDriver driver{
+      .compute_capability = pretended("MOCK_COMPUTE_CAPABILITY", 90),
+      .largest_cluster = static_cast<unsigned>(pretended("MOCK_LARGEST_CLUSTER", 16))};
   return driver;
 }
 
@@ -26,17 +38,13 @@ CUcontext& mock_current_context() {
 
 namespace {
 
+std::mutex recording;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 template <class T, class Value>
 CUresult give(T* destination, Value value) {
   *destination = value;
   return CUDA_SUCCESS;
-}
-
-int device_count() {
-  const char* pretended = std::getenv("MOCK_DEVICE_COUNT");
-  return pretended != nullptr ? std::stoi(pretended) : 1;
 }
 
 bool is_dependent(const CUlaunchConfig& config) {
@@ -50,6 +58,7 @@ CUresult launch(const CUlaunchConfig* config, CUfunction, void** parameters, voi
   MockDriver& driver = mock_driver();
   CUcontext context = config->hStream != nullptr ? mock_stream_context() : mock_current_context();
   if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  const std::lock_guard lock(recording);
   driver.config = *config;
   driver.launch_context = context;
   for (std::size_t i = 0; i < driver.parameter_count; ++i) {
@@ -61,6 +70,7 @@ CUresult launch(const CUlaunchConfig* config, CUfunction, void** parameters, voi
 }
 
 CUresult load(CUlibrary*, const void* image) {
+  const std::lock_guard lock(recording);
   ++mock_driver().loads;
   if (capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) ++mock_driver().loads_in_strict_capture_mode;
   return std::memcmp(image, "\177ELF", 4) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
@@ -73,16 +83,18 @@ void* entry(Lambda lambda) {
 
 // A function here declares only the leading parameters that it uses.
 const std::map<std::string_view, void*> functions{
-    {"cuCtxGetCurrent", entry([](CUcontext* out) { return give(out, mock_current_context()); })},
+    {"cuCtxGetCurrent", entry(cuCtxGetCurrent)},
     {"cuCtxSetCurrent", entry([](CUcontext in) { return give(&mock_current_context(), in); })},
     {"cuCtxGetDevice",
      entry([](CUdevice* out) { return give(out, mock_driver().current_device); })},
     {"cuDeviceGetAttribute", entry([](int* out, CUdevice_attribute which) {
        if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(out, 100);
        const bool is_major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-       return give(out, is_major ? mock_driver().compute_major : 0);
+       const int capability = mock_driver().compute_capability;
+       return give(out, is_major ? capability / 10 : capability % 10);
      })},
-    {"cuDeviceGetCount", entry([](int* out) { return give(out, device_count()); })},
+    {"cuDeviceGetCount",
+     entry([](int* out) { return give(out, pretended("MOCK_DEVICE_COUNT", 1)); })},
     {"cuDeviceGetName", entry([](char* out, int size) {
        std::strncpy(out, mock_gpu_name, size);
        return CUDA_SUCCESS;
@@ -114,11 +126,17 @@ const std::map<std::string_view, void*> functions{
 
 using rowjit::testing::give;
 
-CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned /*flags*/) {
+  rowjit::testing::mock_driver().is_initialized = true;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDriverGetVersion(int* version) {
-  const char* pretended = std::getenv("MOCK_DRIVER_VERSION");
-  return give(version, pretended != nullptr ? std::stoi(pretended) : 13000);
+  return give(version, rowjit::testing::pretended("MOCK_DRIVER_VERSION", 13000));
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, rowjit::testing::mock_current_context());
 }
 
 CUresult cuGetErrorName(CUresult /*error*/, const char** name) { return give(name, "MOCK_ERROR"); }

@@ -12,7 +12,9 @@ namespace rowjit::testing {
 constexpr const char* mock_gpu_name = "Mock H100 80GB/HBM3";
 
 struct MockDriver {
-  int compute_major = 9;
+  // A process starts with $MOCK_COMPUTE_CAPABILITY and $MOCK_LARGEST_CLUSTER, if they are set.
+  // $MOCK_DEVICE_COUNT and $MOCK_DRIVER_VERSION hold throughout.
+  int compute_capability = 90;
   unsigned largest_cluster = 16;
   CUdevice current_device = 0;
 
@@ -26,7 +28,8 @@ struct MockDriver {
   unsigned dependent_launches = 0;  // a bit for each launch, with the last one lowest
   int loads = 0;
   int loads_in_strict_capture_mode = 0;
-  int large_cluster_permissions = 0;
+  std::atomic<int> large_cluster_permissions = 0;
+  std::atomic<bool> is_initialized = false;
 };
 
 MockDriver& mock_driver();

@@ -36,7 +36,7 @@ View tensor(std::uintptr_t number, const Dims& shape, DType dtype = DType::f32) 
 
 struct Fixture {
   Fixture() {
-    driver.compute_major = 9;
+    driver.compute_capability = 90;
     driver.largest_cluster = 16;
     driver.parameter_count = 0;
     mock_current_context() = nullptr;
@@ -279,10 +279,59 @@ TEST_CASE_METHOD(Fixture, "where a cluster cannot be scheduled, a smaller plan r
                     containing("which is pinned"));
 }
 
-TEST_CASE_METHOD(Fixture, "a GPU of another architecture is named") {
-  driver.compute_major = 8;
-  CHECK_THROWS_WITH(softmax(long_rows, long_rows, {.runtime = &runtime}),
-                    containing("compute capability 8.0; kernels for sm_90a need 9.0"));
+TEST_CASE_METHOD(Fixture, "a GPU runs the kernel for its own architecture, and no other compiles") {
+  const auto [capability, arch] = GENERATE(table<int, std::string>(
+      {{80, "sm_80"}, {86, "sm_86"}, {89, "sm_89"}, {103, "sm_100"}, {121, "sm_120"}}));
+  driver.compute_capability = capability;
+  driver.dependent_launches = 0;
+  const Runtime fresh({.use_disk_cache = false, .dependent_launch = true});
+  const View x = tensor(1, {100, 131072}, DType::bf16);
+  softmax(x, x, {.runtime = &fresh});
+  CHECK(driver.dependent_launches == (capability >= 90 ? 1 : 0));
+
+  const auto compiles = fresh.counters().compiles;
+  mock_current_context() = mock_primary_context();
+  const Kernel kernel = fresh.kernel({"softmax", 131072, DType::bf16});
+  CHECK(kernel.arch() == arch);
+  CHECK(fresh.counters().compiles == compiles);
+  CHECK(driver.config.gridDimX == 100U * kernel.plan().cluster);
+  CHECK((kernel.plan().cluster > 1) == (capability >= 90));
+}
+
+TEST_CASE_METHOD(Fixture, "a kernel that was compiled with no context still suits the GPU") {
+  driver.compute_capability = 80;
+  const Kernel kernel = runtime.kernel({"softmax", 262144});
+  CHECK(kernel.arch() == "sm_90a");
+  kernel.launch({{"x", long_rows}, {"y", long_rows}});
+  CHECK(driver.config.gridDimX == 100);
+}
+
+TEST_CASE_METHOD(Fixture, "a GPU that cannot run a kernel is named") {
+  const View x = tensor(1, {100, 64});
+  const auto launch_for = [&](const char* arch) {
+    runtime.kernel({.op = "softmax", .cols = 64, .arch = arch}).launch({{"x", x}, {"y", x}});
+  };
+  driver.compute_capability = 75;
+  CHECK_THROWS_WITH(launch_for(""),
+                    containing("capability 7.5, and cannot run kernels for sm_80, "));
+  driver.compute_capability = 86;
+  CHECK_THROWS_WITH(launch_for("sm_90a"), containing("8.6, and cannot run kernels for sm_90a"));
+  CHECK_THROWS_WITH(launch_for("sm_89"), containing("8.6, and cannot run kernels for sm_89"));
+  CHECK_NOTHROW(launch_for("sm_80"));
+}
+
+TEST_CASE_METHOD(Fixture,
+                 "an invariant runtime has one kernel for all batches, and one for odd places") {
+  const std::int64_t cols = GENERATE(4096, 4100);
+  const Runtime invariant({.use_disk_cache = false, .batch_invariant = true});
+  for (const int offset : {0, 2}) {
+    for (const std::int64_t rows : {1, 255, 100000}) {
+      View x = tensor(1, {rows, cols}, DType::bf16);
+      x.data = static_cast<std::byte*>(x.data) + offset;
+      softmax(x, x, {.runtime = &invariant});
+    }
+    CHECK(invariant.counters().compiles == (offset == 0 ? 1 : 2));
+  }
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ constexpr unsigned tuned_threads = 96;
 
 struct Tuned {
   Tuned() {
-    mock_driver().compute_major = 9;
+    mock_driver().compute_capability = 90;
     mock_driver().largest_cluster = 16;
     mock_driver().parameter_count = 0;
     request.plan = {.threads_per_row = tuned_threads, .rows_per_block = 1, .cluster = 4};
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Tuned, "any damage to a tuning file is read or refused") {
     text[random() % text.size()] = static_cast<char>(random());
     detail::write_file(file(), i % 5 == 0 ? text.substr(0, random() % text.size()) : text);
     try {
-      tuning.read();
+      tuning.read(false);
     } catch (const Error&) {
       ++refused;
     }
