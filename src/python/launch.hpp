@@ -7,7 +7,11 @@ namespace rowjit::python {
 // Queues the call on its framework's current stream. Throws unless the tensors are on a GPU.
 void launch(const Operands& operands);
 
-// Holds for every later launch in the process.
+// These hold for every later launch in the process.
 void use_dependent_launch(bool enabled);
+void use_batch_invariant(bool enabled);
+
+// The members of Counters, over all launches so far.
+nanobind::tuple counters();
 
 }  // namespace rowjit::python

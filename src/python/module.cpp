@@ -54,6 +54,8 @@ NB_MODULE(_native, module) {
   module.def("run", run_on_gpu);
   module.def("interpret", interpret_on_cpu);
   module.def("use_dependent_launch", use_dependent_launch);
+  module.def("use_batch_invariant", use_batch_invariant);
+  module.def("counters", counters);
   module.def("prepare_shortcuts", prepare_shortcuts);
   // What a shortcut cannot use, None included, is for Python to mend or to refuse.
   const auto any = nanobind::arg().none();

@@ -50,9 +50,10 @@ def test_command_compiles_a_kernel(run):
 
 def test_command_uses_the_nvrtc_wheel(run, monkeypatch):
     monkeypatch.delenv("ROWJIT_NVRTC", raising=False)
-    if (library := _nvrtc.wheel_library()) is None:
+    if not (libraries := _nvrtc.wheel_libraries()):
         pytest.skip("needs the nvidia-cuda-nvrtc wheel")
-    assert str(library) in run(COMMAND, "doctor").stdout
+    report = run(COMMAND, "doctor").stdout
+    assert any(str(library) in report for library in libraries)
 
 
 def test_the_users_choice_of_nvrtc_comes_first(run, tmp_path):

@@ -10,8 +10,9 @@ from rowjit import _native, _nvrtc
 
 
 def main() -> NoReturn:
-    if library := _nvrtc.wheel_library():
-        os.environ["ROWJIT_NVRTC"] = str(library)
+    if folders := [str(library.parent) for library in _nvrtc.wheel_libraries()]:
+        folders += filter(None, [os.environ.get("LD_LIBRARY_PATH")])
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # In an editable install, only the built files lie together.

@@ -5,7 +5,7 @@ from rowjit.torch._cross_entropy import cross_entropy
 from rowjit.torch._divergence import js_divergence, kl_divergence
 from rowjit.torch._formula import Formula, formula
 from rowjit.torch._gated_norm import gated_rms_norm
-from rowjit.torch._launch import use_dependent_launch
+from rowjit.torch._launch import use_batch_invariant, use_dependent_launch
 from rowjit.torch._linear_cross_entropy import linear_cross_entropy
 from rowjit.torch._loss_and_gradient import cross_entropy_with_gradient
 from rowjit.torch._modules import CrossEntropyLoss, LayerNorm, RMSNorm
@@ -42,6 +42,7 @@ __all__ = [
     "softmax",
     "token_logprob",
     "topk",
+    "use_batch_invariant",
     "use_dependent_launch",
     "vocab_parallel_cross_entropy",
 ]

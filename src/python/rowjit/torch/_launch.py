@@ -31,6 +31,11 @@ def use_dependent_launch(enabled: bool) -> None:
     _native.use_dependent_launch(bool(enabled))
 
 
+def use_batch_invariant(enabled: bool) -> None:
+    """Gives a row's results the same bits in any batch, in the whole process."""
+    _native.use_batch_invariant(bool(enabled))
+
+
 def skip_launch(op: str, x: Tensor, operands: dict[str, object]) -> None:
     """Stands in for `launch_kernel` while the compiler traces with tensors that have no data."""
 

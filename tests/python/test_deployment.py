@@ -1,0 +1,80 @@
+"""From a recorded run to a fleet that never compiles, and bits that do not depend on the batch."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import rowjit
+import rowjit.torch as rj
+from support import randn
+
+SERVE = Path(__file__).with_name("serve_model.py")
+
+
+def python(*words, **variables):
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    command = [sys.executable, *map(str, words)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.gpu
+def test_a_recorded_model_is_served_with_no_compiler(tmp_path):
+    manifest, built, image = tmp_path / "kernels.json", tmp_path / "built", tmp_path / "image"
+    first = python(SERVE, 2, ROWJIT_RECORD_TO=manifest, ROWJIT_CACHE_DIR=tmp_path / "first")
+    assert json.loads(first)["compiles"] > 0
+
+    python("-m", "rowjit", "precompile", manifest, ROWJIT_CACHE_DIR=built, CUDA_VISIBLE_DEVICES="")
+    built.rename(image)
+    for path in [*image.iterdir(), image]:
+        path.chmod(0o555 if path.is_dir() else 0o444)
+    before = {path: path.stat().st_mtime_ns for path in image.iterdir()}
+
+    served = python(
+        SERVE,
+        *(1, 7, 100),
+        ROWJIT_READ_ONLY_DIRS=image,
+        ROWJIT_CACHE_DIR=tmp_path / "unused",
+        ROWJIT_CACHE_ONLY=1,
+        ROWJIT_NVRTC=tmp_path / "nowhere",
+    )
+    counters = json.loads(served)
+    assert counters["compiles"] == counters["misses"] == 0
+    assert counters["hits"] > json.loads(first)["compiles"]
+    assert not (tmp_path / "unused").exists()
+    assert {path: path.stat().st_mtime_ns for path in image.iterdir()} == before
+    image.chmod(0o755)
+
+
+def test_counters_start_at_zero():
+    assert "hits=0, misses=0, compiles=0" in python("-c", "import rowjit; print(rowjit.counters())")
+
+
+@pytest.fixture
+def batch_invariant():
+    rj.use_batch_invariant(True)
+    yield
+    rj.use_batch_invariant(False)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("batch_invariant")
+@pytest.mark.parametrize("cols", [4096, 50257])
+def test_a_row_has_the_same_bits_in_any_batch(cols):
+    x, weight = randn(1100, cols), randn(cols)
+
+    def results(rows):
+        y = rj.log_softmax(rj.rms_norm(rows, (cols,), weight), -1)
+        return y, *torch.autograd.grad(y, rows, rows.detach())
+
+    whole = results(x)
+    for chunk in (slice(7, 8), slice(501, 756)):
+        for got, expected in zip(results(x[chunk]), whole, strict=True):
+            assert torch.equal(got, expected[chunk])
+    assert sum(rowjit.counters()[:2]) > 0
