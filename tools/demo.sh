@@ -21,6 +21,6 @@ if grep -q '^gpu *ok' <<<"$report"; then
   printf '\nThe kernel ran on the GPU, and its result matches float64.\n'
 else
   step "${run[@]}" --device cpu
-  printf '\nThe kernel was compiled and cached, but NOT run: there is no usable Hopper GPU here.\n'
+  printf '\nThe kernel was compiled and cached, but NOT run: there is no usable GPU here.\n'
   printf 'The result above comes from the CPU interpreter.\n'
 fi
