@@ -29,14 +29,14 @@ struct Traits {
 };
 
 struct Tuning {
-  int thread_bytes;              // of the matrix inputs, that a thread has in flight
-  int block_threads;             // at which a row spreads over a larger cluster
-  int tiles_per_block;           // at which a streamed row does
-  int short_row_block;           // threads in a block of several short rows
-  int working_registers;         // for addresses, states and the vector at hand
-  int holding_registers = 0;     // up to which the per-column inputs are held with the row
-  int prefetch_bytes = 2 << 20;  // by which L2 runs ahead of the rows that are at work
-  int fenced_with_margin = 1;  // vectors between two fences, if their per-column inputs are shifted
+  int thread_bytes;        // of the matrix inputs, that a thread has in flight
+  int block_threads;       // at which a row spreads over a larger cluster
+  int tiles_per_block;     // at which a streamed row does
+  int short_row_block;     // threads in a block of several short rows
+  int working_registers;   // for addresses, states and the vector at hand
+  int holding_registers;   // up to which the per-column inputs are held with the row
+  int prefetch_bytes;      // by which L2 runs ahead of the rows that are at work
+  int fenced_with_margin;  // vectors between two fences, if their per-column inputs are shifted
 };
 
 // `row_bytes` counts all matrix inputs.
