@@ -1,10 +1,10 @@
 #include "jit/line_info.hpp"
 
-#include <cctype>
+#include <algorithm>
 
 #include "jit/hash.hpp"
+#include "support/errors.hpp"
 #include "support/files.hpp"
-#include "support/format.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -13,15 +13,23 @@ namespace {
 std::string saved(const std::filesystem::path& file, std::string_view text) {
   make_folders(file.parent_path(), 0777);
   write_file(file, text);
-  std::string literal;
-  for (const unsigned char letter : file.native()) {
-    const bool is_plain = letter < 128 && (std::isalnum(letter) != 0 || letter == '/');
-    literal += is_plain ? std::string(1, static_cast<char>(letter)) : formatted("\\{:03o}", letter);
-  }
-  return formatted("#line 1 \"{}\"\n{}", literal, text);
+  return formatted("#line 1 \"{}\"\n{}", file.string(), text);
 }
 
 }  // namespace
+
+void require_nameable_in_cubin(const std::filesystem::path& dir) {
+  // NVRTC escapes any other byte in the PTX, and ptxas does not undo that.
+  const auto survives = [](unsigned char letter) {
+    return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+  };
+  if (!std::ranges::all_of(dir.native(), survives)) {
+    reject(
+        "line information cannot point into {}; give ROWJIT_LINE_INFO_DIR or line_info_dir a "
+        "path of printable ASCII, without \" or \\",
+        dir.string());
+  }
+}
 
 JobWithLines::JobWithLines(const CompileJob& plain, const std::filesystem::path& dir)
     : job_(plain) {

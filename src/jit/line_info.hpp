@@ -9,10 +9,13 @@
 
 namespace rowjit::detail {
 
+// Throws if a cubin could not name the files in this folder.
+void require_nameable_in_cubin(const std::filesystem::path& dir);
+
 // Saves a job's source and headers in a folder, and holds the job whose cubin points there.
 class JobWithLines {
  public:
-  // Throws if the files cannot be written.
+  // The folder must pass the check above. Throws if the files cannot be written.
   JobWithLines(const CompileJob& plain, const std::filesystem::path& dir);
   JobWithLines(const JobWithLines&) = delete;
   JobWithLines& operator=(const JobWithLines&) = delete;

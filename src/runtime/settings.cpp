@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "jit/line_info.hpp"
 #include "rowjit/cache.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -39,7 +40,8 @@ fs::path anchored(const fs::path& path) {
 }
 
 fs::path path_from(const std::optional<fs::path>& option, const char* variable) {
-  return anchored(option.value_or(environment(variable)));
+  const fs::path path = option.value_or(environment(variable));
+  return path.empty() ? path : anchored(path);
 }
 
 CacheSettings cache_settings(const RuntimeOptions& options) {
@@ -75,6 +77,7 @@ Settings Settings::of(const RuntimeOptions& options) {
   settings.lacks_cache_dir = options.use_disk_cache && !settings.cache.writable_dir;
   if (settings.cache_only && !options.use_disk_cache)
     reject("cache-only mode needs the disk cache");
+  require_nameable_in_cubin(settings.line_info_dir);
   return settings;
 }
 
