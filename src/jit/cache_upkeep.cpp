@@ -102,21 +102,32 @@ std::vector<std::string> detail::compilers_in(const fs::path& dir) {
   return {versions.begin(), versions.end()};
 }
 
-detail::Eviction detail::evict(const fs::path& dir, std::uint64_t max_bytes) {
-  std::vector<OwnFile> entries = own_files(dir);
-  std::erase_if(entries, [](const OwnFile& file) { return !file.is_entry; });
-  Eviction eviction;
-  for (const OwnFile& entry : entries) eviction.bytes_left += entry.bytes;
-  if (eviction.bytes_left <= max_bytes) return eviction;
-
-  std::ranges::sort(entries, {}, &OwnFile::used);
-  for (const OwnFile& entry : entries) {
-    // Some room to spare keeps the next writers from each having to list the folder.
-    if (eviction.bytes_left <= max_bytes - max_bytes / 8) break;
-    eviction.removed_entries += remove_own(entry) ? 1 : 0;
-    eviction.bytes_left -= entry.bytes;
+std::uint64_t detail::evict(const fs::path& dir, std::uint64_t max_bytes) {
+  std::vector<OwnFile> files = own_files(dir);
+  std::uint64_t bytes = 0;
+  for (const OwnFile& file : files) {
+    std::error_code is_anothers;
+    if (file.is_entry) bytes += file.bytes;
+    if (!file.is_entry && is_leftover(file)) fs::remove(file.path, is_anothers);
   }
-  return eviction;
+  if (bytes <= max_bytes) return 0;
+
+  std::erase_if(files, [](const OwnFile& file) { return !file.is_entry; });
+  std::ranges::sort(files, {}, &OwnFile::used);
+  std::uint64_t removed = 0;
+  std::string trouble;
+  for (const OwnFile& entry : files) {
+    // Room for the next few is made at once, but not at the cost of the newest.
+    if (bytes <= max_bytes - (&entry == &files.back() ? 0 : max_bytes / 8)) break;
+    try {
+      removed += remove_own(entry) ? 1 : 0;
+      bytes -= entry.bytes;
+    } catch (const Error& error) {
+      trouble = error.what();
+    }
+  }
+  if (bytes > max_bytes) fail(ErrorKind::io, "{}", trouble);
+  return removed;
 }
 
 std::optional<fs::path> default_cache_dir() {

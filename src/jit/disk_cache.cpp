@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <utility>
 
@@ -21,8 +22,17 @@ namespace fs = std::filesystem;
 // Many times what a compilation takes, even on a crowded machine.
 constexpr std::chrono::seconds lock_patience{10};
 
-// So many processes can each use up their allowance, and the folder is still within its limit.
+// Eviction keeps this part of the limit free. So many processes can each add their share of it
+// without listing the folder, and that is still within its limit.
+constexpr std::uint64_t reserve_divisor = 32;
 constexpr std::uint64_t most_writers = 64;
+
+std::uint64_t reserve_of(std::uint64_t max_bytes) { return max_bytes / reserve_divisor; }
+
+bool is_missing(const fs::path& dir) {
+  std::error_code error;
+  return fs::status(dir, error).type() == fs::file_type::not_found;
+}
 
 }  // namespace
 
@@ -31,42 +41,39 @@ DiskCache::DiskCache(CacheSettings settings, const Reporter& reporter)
 
 std::vector<fs::path> DiskCache::folders() const {
   std::vector<fs::path> usable;
-  for (const fs::path& dir : settings_.read_only_dirs) {
-    if (is_usable(dir)) {
-      usable.push_back(dir);
-    } else {
-      reporter_.warn_once(dir, formatted("there is no cache folder {}", dir.string()));
-    }
-  }
-  const auto& writable = settings_.writable_dir;
-  if (writable && is_usable(*writable)) usable.push_back(*writable);
+  const auto consider = [&](const fs::path& dir) {
+    const std::string obstacle = obstacle_at(dir);
+    if (obstacle.empty()) return usable.push_back(dir);
+    reporter_.warn_once(dir,
+                        formatted("not using the cache folder {}: {}", dir.string(), obstacle));
+  };
+  std::ranges::for_each(settings_.read_only_dirs, consider);
+  // That one is made at the first miss.
+  if (const auto& dir = settings_.writable_dir; dir && !is_missing(*dir)) consider(*dir);
   return usable;
 }
 
-bool DiskCache::is_usable(const fs::path& dir) const {
+std::string DiskCache::obstacle_at(const fs::path& dir) const {
   struct stat status {};
-  if (stat(dir.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return false;
+  // With the dot, this fails for a file too, and for a folder that may not be entered.
+  if (stat((dir / ".").c_str(), &status) != 0) return std::generic_category().message(errno);
   const std::string others = settings_.trusts_others ? "" : other_writers(dir, status);
-  if (others.empty()) return true;
-  reporter_.warn_once(dir, formatted("not using the cache folder {}, because {} could write to it; "
-                                     "change that, or set ROWJIT_TRUST_SHARED_CACHE=1",
-                                     dir.string(), others));
-  return false;
+  if (others.empty()) return "";
+  return formatted("{} could write to it; change that, or set ROWJIT_TRUST_SHARED_CACHE=1", others);
 }
 
 DiskCache::Lookup DiskCache::look_up(const fs::path& dir, const CacheKey& key) const {
   const fs::path file = dir / key.file_name();
-  std::error_code unreachable;
-  if (!fs::is_regular_file(file, unreachable)) return {};
   try {
+    if (!is_file(file)) return {};
     Entry entry = decode_entry(key, read_trusted(file, max_entry_bytes, settings_.trusts_others));
     // Eviction goes by this time. Many file systems do not keep that of the last read.
     if (dir == settings_.writable_dir) utimensat(AT_FDCWD, file.c_str(), nullptr, 0);
     reporter_.log("read {}, from {}", entry.description, file.string());
     return {std::move(entry)};
   } catch (const Error& error) {
-    const bool was_evicted = !fs::exists(file, unreachable);
-    return {std::nullopt, was_evicted ? "" : formatted("{}: {}", file.string(), error.what())};
+    if (is_missing(file)) return {};  // it has just been evicted
+    return {std::nullopt, formatted("{}: {}", file.string(), error.what())};
   }
 }
 
@@ -89,11 +96,10 @@ DiskCache::Result DiskCache::get(const CacheKey& key, const std::function<Entry(
   }
   if (!dir) return {key, build(), false};
 
-  make_folders(*dir, own_folder_mode);
-  if (!is_usable(*dir)) {
-    reporter_.warn_once(
-        *dir,
-        formatted("new kernels stay in memory only: cannot make the folder {}", dir->string()));
+  const std::error_code unmade = make_folders(*dir, own_folder_mode);
+  if (const std::string obstacle = obstacle_at(*dir); !obstacle.empty()) {
+    reporter_.warn_once(*dir, formatted("new kernels stay in memory only: cannot use {}: {}",
+                                        dir->string(), unmade ? unmade.message() : obstacle));
     return {key, build(), false};
   }
   const FileLock lock((*dir / key.file_name()).concat(FileLock::suffix), lock_patience);
@@ -101,8 +107,8 @@ DiskCache::Result DiskCache::get(const CacheKey& key, const std::function<Entry(
   if (found.entry) return {key, std::move(*found.entry), true};
   if (!found.problem.empty()) reporter_.warn("compiling again in place of " + found.problem);
   Entry entry = build();
-  store(key, entry);
-  return {key, std::move(entry), false};
+  const bool is_stored = store(key, entry);
+  return {key, std::move(entry), false, is_stored};
 }
 
 std::optional<DiskCache::Result> DiskCache::find_any(const std::string& digest,
@@ -141,20 +147,31 @@ std::vector<std::string> DiskCache::list_compilers() const {
   return compilers_ = all;
 }
 
-void DiskCache::store(const CacheKey& key, const Entry& entry) const {
+bool DiskCache::store(const CacheKey& key, const Entry& entry) const {
   const fs::path& dir = settings_.writable_dir.value();
   const std::string bytes = encode_entry(key, entry);
-  try {
-    // No fsync: if a crash tears the entry, its checksum shows that.
-    PendingFile(dir / key.file_name(), bytes, file_mode_in(dir)).commit();
-  } catch (const Error& error) {
-    return reporter_.warn_once(dir, formatted("new kernels stay in memory only: {}", error.what()));
+  const std::uint64_t limit = settings_.max_bytes;
+  // It would push out all others, and then itself.
+  if (limit > 0 && bytes.size() > limit - reserve_of(limit)) {
+    reporter_.warn_once("size", formatted("a kernel of {} bytes stays in memory only: the cache's "
+                                          "limit, ROWJIT_MAX_CACHE_BYTES, is {}",
+                                          bytes.size(), limit));
+    return false;
   }
   try {
-    if (settings_.max_bytes > 0) keep_to_limit(bytes.size());
+    // No fsync: if a crash tears the entry, its checksum shows that.
+    const mode_t mode = settings_.trusts_others ? file_mode_in(dir) : own_file_mode;
+    PendingFile(dir / key.file_name(), bytes, mode).commit();
+  } catch (const Error& error) {
+    reporter_.warn_once(dir, formatted("new kernels stay in memory only: {}", error.what()));
+    return false;
+  }
+  try {
+    if (limit > 0) keep_to_limit(bytes.size());
   } catch (const Error& error) {
     reporter_.warn_once("eviction", formatted("the cache may outgrow its limit: {}", error.what()));
   }
+  return true;
 }
 
 // Listing a large folder takes about as long as compiling, so it is done only as often as needed.
@@ -165,12 +182,12 @@ void DiskCache::keep_to_limit(std::uint64_t added_bytes) const {
     allowance_ -= added_bytes;
     return;
   }
-  const Eviction eviction = evict(dir, settings_.max_bytes);
-  allowance_ = (settings_.max_bytes - eviction.bytes_left) / most_writers;
+  const std::uint64_t reserve = reserve_of(settings_.max_bytes);
+  const std::uint64_t evicted = evict(dir, settings_.max_bytes - reserve);
+  allowance_ = reserve / most_writers;
   lock.unlock();
-  if (eviction.removed_entries == 0) return;
-  reporter_.log("evicted {} from {}",
-                counted(static_cast<std::int64_t>(eviction.removed_entries), "kernel"),
+  if (evicted == 0) return;
+  reporter_.log("evicted {} from {}", counted(static_cast<std::int64_t>(evicted), "kernel"),
                 dir.string());
 }
 

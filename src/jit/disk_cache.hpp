@@ -28,6 +28,7 @@ class DiskCache {
     CacheKey key;
     Entry entry;
     bool from_disk;
+    bool is_stored = from_disk;  // and not only in memory
   };
 
   // The reporter must outlive it.
@@ -48,11 +49,12 @@ class DiskCache {
     std::string problem{};  // of a file that is there
   };
 
-  bool is_usable(const std::filesystem::path& dir) const;
+  // Why the folder cannot be used; empty if it can.
+  std::string obstacle_at(const std::filesystem::path& dir) const;
   Lookup look_up(const std::filesystem::path& dir, const CacheKey& key) const;
   std::optional<Result> find(const std::filesystem::path& dir, const CacheKey& key) const;
   std::vector<std::string> list_compilers() const;
-  void store(const CacheKey& key, const Entry& entry) const;
+  bool store(const CacheKey& key, const Entry& entry) const;
   void keep_to_limit(std::uint64_t added_bytes) const;
 
   CacheSettings settings_;

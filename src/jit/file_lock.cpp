@@ -10,14 +10,16 @@
 #include <utility>
 
 namespace rowjit::detail {
-
 namespace {
 
-bool is_at(int descriptor, const std::filesystem::path& path) {
+// If the file system cannot tell, waiting would not help.
+bool was_removed(int descriptor, const std::filesystem::path& path) {
   struct stat opened {};
   struct stat named {};
-  return fstat(descriptor, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
-         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+  if (stat(path.c_str(), &named) != 0) return errno == ENOENT;
+  // Over NFS, that is how the removal of an open file shows.
+  if (fstat(descriptor, &opened) != 0) return errno == ESTALE;
+  return opened.st_dev != named.st_dev || opened.st_ino != named.st_ino;
 }
 
 }  // namespace
@@ -31,10 +33,14 @@ FileLock::FileLock(std::filesystem::path path, std::chrono::milliseconds patienc
     descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (descriptor_ < 0) return;
     const int error = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    if (error == 0 && is_at(descriptor_, path_)) return;
+    if (error == 0 && !was_removed(descriptor_, path_)) return;
     close(std::exchange(descriptor_, -1));
-    if ((error != 0 && error != EWOULDBLOCK) || std::chrono::steady_clock::now() >= deadline)
+    if (error != 0 && error != EWOULDBLOCK) {
+      // Where there are no locks, no holder would ever remove the file.
+      unlink(path_.c_str());
       return;
+    }
+    if (std::chrono::steady_clock::now() >= deadline) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 }

@@ -9,8 +9,9 @@
 
 namespace rowjit::detail {
 
-// Of a cache folder that rowjit makes, whatever the umask would allow.
+// Of what rowjit makes in a cache that is not shared, whatever the umask would allow.
 constexpr mode_t own_folder_mode = 0755;
+constexpr mode_t own_file_mode = 0644;
 
 // Who could write to it besides this user and root, such as "everyone". Empty if nobody could.
 std::string other_writers(const std::filesystem::path& path, const struct stat& status);

@@ -50,6 +50,20 @@ std::string folder_name(std::string_view gpu) {
   return name;
 }
 
+// Nothing, if it is not a folder.
+std::vector<fs::path> contents_of(const fs::path& dir) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator at(dir, error), end; !error && at != end; at.increment(error)) {
+    paths.push_back(at->path());
+  }
+  if (error && error != std::errc::no_such_file_or_directory &&
+      error != std::errc::not_a_directory) {
+    fail(ErrorKind::io, "cannot list {}: {}", dir.string(), error.message());
+  }
+  return paths;
+}
+
 // Empty if the file does not say. A launch would not use it either, and would tell why.
 std::string gpu_named_in(const fs::path& file) {
   try {
@@ -89,21 +103,18 @@ std::vector<TuningFile> TuningFile::for_any_gpu(const fs::path& cache_dir, const
   // A folder's name does not give the GPU's back, but each file has it.
   const std::string start = formatted("{}-{}-", spec.operation->name, spec.problem.cols);
   std::vector<TuningFile> files;
-  std::error_code error;
-  for (fs::recursive_directory_iterator at(cache_dir / "tuned", error), end; !error && at != end;
-       at.increment(error)) {
-    std::error_code unreachable;
-    if (!at->path().filename().string().starts_with(start) || !at->is_regular_file(unreachable))
-      continue;
-    TuningFile file(cache_dir, gpu_named_in(at->path()), spec);
-    if (file.path() == at->path()) files.push_back(std::move(file));
+  for (const fs::path& folder : contents_of(cache_dir / "tuned")) {
+    for (const fs::path& path : contents_of(folder)) {
+      if (!path.filename().string().starts_with(start) || !is_file(path)) continue;
+      TuningFile file(cache_dir, gpu_named_in(path), spec);
+      if (file.path() == path) files.push_back(std::move(file));
+    }
   }
   return files;
 }
 
 std::optional<PlanChoices> TuningFile::read(bool trusts_others) const {
-  std::error_code unreachable;
-  if (!fs::is_regular_file(path_, unreachable)) return std::nullopt;
+  if (!is_file(path_)) return std::nullopt;
   Json file = parse_json(read_trusted(path_, max_tuning_bytes, trusts_others));
   if (!file.is_object()) reject("it must hold an object");
   if (file["version"] != format_version) {

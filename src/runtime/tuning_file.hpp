@@ -23,6 +23,7 @@ class TuningFile {
   TuningFile(const std::filesystem::path& cache_dir, std::string_view gpu, const Spec& spec);
 
   // Those that may exist for a kernel: one for each model of GPU that the folder has plans for.
+  // Throws if it cannot be listed.
   static std::vector<TuningFile> for_any_gpu(const std::filesystem::path& cache_dir,
                                              const Spec& spec);
 

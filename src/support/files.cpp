@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <memory>
 #include <random>
-#include <system_error>
 #include <utility>
 
 #include "support/errors.hpp"
@@ -87,9 +86,24 @@ std::string read_file(const fs::path& path, std::uint64_t most_bytes, struct sta
   return content;
 }
 
-void make_folders(const fs::path& path, mode_t mode) {
+bool is_file(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) == 0) return S_ISREG(status.st_mode);
+  if (errno != ENOENT && errno != ENOTDIR) fail_on("read", path, errno);
+  return false;
+}
+
+std::error_code make_folders(const fs::path& path, mode_t mode) {
   fs::path so_far;
-  for (const fs::path& part : path) mkdir((so_far /= part).c_str(), mode);
+  std::error_code failure;
+  for (const fs::path& part : path) {
+    if (mkdir((so_far /= part).c_str(), mode) == 0 || errno == EEXIST) {
+      failure.clear();
+    } else if (!failure) {
+      failure.assign(errno, std::generic_category());
+    }
+  }
+  return failure;
 }
 
 bool PendingFile::is_ending(std::string_view ending) {

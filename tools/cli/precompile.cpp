@@ -9,6 +9,7 @@
 #include "cli/print.hpp"
 #include "runtime/coverage.hpp"
 #include "support/errors.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::tools {
@@ -28,15 +29,15 @@ std::string describe(const detail::Spec& spec) {
                    problem.choices != PlanChoices{} ? ", pinned" : "");
 }
 
-// A runtime shrugs off a cache that it cannot write, but here that is the whole job.
-void require_stored(const std::string& entry, const fs::path& dir,
-                    const detail::Compiler& compiler) {
-  std::error_code unreachable;
-  if (!compiler.disk().folders().empty() && fs::is_regular_file(dir / entry, unreachable)) return;
-  detail::fail(ErrorKind::io,
-               "cannot store kernels in {}, or they take more than its limit of {} bytes, which "
-               "ROWJIT_MAX_CACHE_BYTES sets",
-               dir.string(), compiler.settings().cache.max_bytes);
+// A later kernel may have evicted an earlier one.
+void require_kept(const Entries& entries, const fs::path& dir, std::uint64_t max_bytes) {
+  for (const auto& entry : entries) {
+    if (detail::is_file(dir / entry.first)) continue;
+    detail::fail(
+        ErrorKind::io,
+        "the kernels do not fit into {}, whose limit is {} bytes; raise ROWJIT_MAX_CACHE_BYTES",
+        dir.string(), max_bytes);
+  }
 }
 
 }  // namespace
@@ -63,7 +64,9 @@ void precompile(const KernelOptions& kernel, const std::string& jobs) {
     bool was_cached = true;
     for (const detail::CompiledKernel& each : kernels) {
       for (const auto& attempt : each.attempts()) {
-        require_stored(attempt->key.file_name(), dir, compiler);
+        // A runtime shrugs off a cache that it cannot write, but here that is the whole job.
+        if (!attempt->is_stored)
+          detail::fail(ErrorKind::io, "cannot store kernels in {}", dir.string());
         entries[attempt->key.file_name()] |= !attempt->from_disk;
         was_cached &= attempt->from_disk;
       }
@@ -71,8 +74,7 @@ void precompile(const KernelOptions& kernel, const std::string& jobs) {
     print(stderr, "[{}/{}] {}: {}\n", ++done, specs.size(), describe(specs[item]),
           was_cached ? "cached" : "compiled");
   });
-  // A later one may have evicted it.
-  for (const auto& entry : entries) require_stored(entry.first, dir, compiler);
+  require_kept(entries, dir, compiler.settings().cache.max_bytes);
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const auto compiled = std::ranges::count(entries, true, &Entries::value_type::second);
