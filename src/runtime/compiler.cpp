@@ -44,14 +44,16 @@ DiskCache::Result Compiler::read_only(const Spec& spec, const std::string& diges
   const int driver = DriverLibrary::version_if_any().value_or(std::numeric_limits<int>::max());
   if (auto found = disk_.find_any(digest, driver / 1000)) return std::move(*found);
 
+  record(spec);
   std::vector<std::string> folders;
   for (const auto& folder : disk_.folders()) folders.push_back(folder);
   const std::lock_guard lock(mutex_);
   ++counters_.misses;
   fail(ErrorKind::unavailable,
        "{}: cache-only mode forbids compiling, and the kernel is not in {}. Add this to the "
-       "manifest, and precompile it with this release of rowjit:\n{}",
+       "manifest, and precompile it with this release of rowjit{}:\n{}",
        spec.operation->name, folders.empty() ? "any usable folder" : alternatives(folders),
+       settings_.line_info_dir.empty() ? "" : " and the same ROWJIT_LINE_INFO_DIR",
        manifest_entry(spec));
 }
 

@@ -41,6 +41,8 @@ std::vector<PlanChoices> tuned_plans_of(const Spec& spec, const Compiler& compil
 
 std::vector<Spec> variants_of(Request request, const Compiler& compiler) {
   request.batch_invariant |= compiler.settings().batch_invariant;
+  // The variants that pins do not suit are left out, but the request itself must be possible.
+  plan_of(request);
   std::vector rows{request.rows};
   if (!request.rows) rows.emplace_back(1);
   std::vector alignments{request.alignment};

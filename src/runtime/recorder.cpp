@@ -17,23 +17,26 @@ namespace fs = std::filesystem;
 // Enough for hundreds of ranks that start together.
 constexpr std::chrono::seconds manifest_patience{60};
 
+// Throws if it cannot tell whether there is a file: a new manifest must not replace an old one.
 std::string text_so_far(const fs::path& file) {
-  std::error_code missing;
-  const bool is_new = !fs::exists(file, missing) || fs::is_empty(file, missing);
-  if (is_new) return "{\"version\": 1, \"kernels\": [\n]}\n";
-  if (!fs::is_regular_file(file, missing)) reject("it is not a file");
-  return as_utf8(read_file(file, max_manifest_bytes));
+  std::string text = is_file(file) ? as_utf8(read_file(file, max_manifest_bytes)) : "";
+  const bool is_blank = text.find_first_not_of(" \t\r\n") == std::string::npos;
+  return is_blank ? "{\"version\": 1, \"kernels\": [\n]}\n" : text;
 }
 
 // Puts the entry first in the list. Writing the parsed manifest out again would lose its comments.
 std::string with_entry(const std::string& text, const std::string& entry) {
   nlohmann::json wanted = parse_json(text);
   if (!wanted.is_object() || !wanted["kernels"].is_array()) reject("it has no list of kernels");
+  if (wanted.value("version", nlohmann::json(1)) != 1) reject("this rowjit writes only version 1");
   nlohmann::json& kernels = wanted["kernels"];
   const nlohmann::json added = nlohmann::json::parse(entry);
   if (std::find(kernels.begin(), kernels.end(), added) != kernels.end()) return text;
 
   const std::string line = formatted("\n  {}{}", entry, kernels.empty() ? "" : ",");
+  if (text.size() + line.size() > max_manifest_bytes) {
+    reject("it would pass the limit of {} bytes", max_manifest_bytes);
+  }
   kernels.insert(kernels.begin(), added);
   // A bracket before the list's own can only be in a comment.
   for (auto at = text.find('['); at != std::string::npos; at = text.find('[', at + 1)) {
@@ -52,6 +55,9 @@ void Recorder::add(const std::string& entry) const {
   const std::lock_guard lock(mutex_);
   if (added_.contains(entry)) return;
   try {
+    std::error_code missing;
+    if (fs::is_other(file_, missing) || fs::is_directory(file_, missing))
+      reject("it is not a file");
     const fs::path file = behind_links(file_);
     make_folders(file.parent_path(), 0777);
     const FileLock file_lock(fs::path(file).concat(FileLock::suffix), manifest_patience);
@@ -65,8 +71,8 @@ void Recorder::add(const std::string& entry) const {
                                                        file.string()));
     }
   } catch (const Error& error) {
-    reporter_.warn(
-        formatted("cannot record in {}: {}; it lacks {}", file_.string(), error.what(), entry));
+    reporter_.warn_once(entry, formatted("cannot record in {}: {}; it lacks {}", file_.string(),
+                                         error.what(), entry));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "support/json_text.hpp"
 
 #include <set>
+#include <vector>
 
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -12,19 +13,49 @@ using Json = nlohmann::json;
 
 constexpr int max_depth = 16;
 
+// An object or a list that the parser is in.
+struct Level {
+  bool is_list;
+  std::set<std::string> keys{};
+  std::string last_key{};
+  std::size_t items = 0;
+};
+
+// Of the innermost, as in "kernels[3].options: ". Empty for the outermost.
+std::string place_of(const std::vector<Level>& levels) {
+  std::string place;
+  for (std::size_t i = 0; i + 1 < levels.size(); ++i) {
+    place += levels[i].is_list ? formatted("[{}]", levels[i].items)
+                               : formatted("{}{:.40}", i > 0 ? "." : "", levels[i].last_key);
+  }
+  return place.empty() ? place : place + ": ";
+}
+
+void follow(std::vector<Level>& levels, Json::parse_event_t event, const Json& value) {
+  using Event = Json::parse_event_t;
+  if (event == Event::object_start || event == Event::array_start) {
+    levels.push_back({event == Event::array_start});
+  } else if (event == Event::key) {
+    Level& object = levels.back();
+    object.last_key = value;
+    if (!object.keys.insert(object.last_key).second) {
+      reject("{}the key {} is given twice", place_of(levels), quote(object.last_key));
+    }
+  } else {
+    if (event == Event::object_end || event == Event::array_end) levels.pop_back();
+    if (!levels.empty()) ++levels.back().items;
+  }
+}
+
 }  // namespace
 
 Json parse_json(const std::string& bytes) {
   const std::string text = as_utf8(bytes);
   if (text.find('\0') != std::string::npos) reject("it is not text");
-  std::vector<std::set<std::string>> open_objects;
+  std::vector<Level> levels;
   const auto inspect = [&](int depth, Json::parse_event_t event, const Json& value) {
     if (depth > max_depth) reject("it is nested deeper than {} levels", max_depth);
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(value).second) {
-      reject("the key {} is given twice", quote(value.get<std::string>()));
-    }
+    follow(levels, event, value);
     return true;
   };
   try {
