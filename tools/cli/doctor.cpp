@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <functional>
 
@@ -26,21 +27,27 @@ std::string examine_nvrtc() {
   return formatted("{} at {}, and it compiles", info.version, info.library.string());
 }
 
-std::string examine_folder(const std::filesystem::path& dir, bool is_written) {
-  if (is_written) detail::make_folders(dir, detail::own_folder_mode);
-  std::string trouble = formatted("cannot make the folder {}", dir.string());
-  const detail::Reporter reporter([&](std::string_view warning) { trouble = warning; }, {});
-  detail::CacheSettings alone{.trusts_others = detail::Settings::of({}).cache.trusts_others};
-  if (is_written) {
-    alone.writable_dir = dir;
-  } else {
-    alone.read_only_dirs = {dir};
+// Adds the number of its sound entries to `kernels`.
+std::string examine_folder(const std::filesystem::path& dir, bool is_written, bool trusts_others,
+                           std::int64_t& kernels) {
+  if (const auto unmade =
+          is_written ? detail::make_folders(dir, detail::own_folder_mode) : std::error_code()) {
+    detail::fail(ErrorKind::io, "cannot make the folder {}: {}", dir.string(), unmade.message());
   }
-  if (detail::DiskCache(alone, reporter).folders().empty())
-    detail::fail(ErrorKind::io, "{}", trouble);
+  std::string trouble;
+  const detail::Reporter reporter([&](std::string_view warning) { trouble = warning; }, {});
+  const detail::DiskCache alone({.read_only_dirs = {dir}, .trusts_others = trusts_others},
+                                reporter);
+  if (alone.folders().empty()) detail::fail(ErrorKind::io, "{}", trouble);
   if (is_written) const detail::PendingFile trial(dir / "doctor", "trial");
-  return formatted("{} is {}, and holds {}", dir.string(), is_written ? "writable" : "only read",
-                   detail::counted(std::ssize(list_cache(dir)), "kernel"));
+  const std::vector<CacheEntry> entries = list_cache(dir);
+  const auto sound = std::ranges::count(entries, "", &CacheEntry::problem);
+  kernels += sound;
+  return formatted("{} is {}, and holds {}{}", dir.string(), is_written ? "writable" : "only read",
+                   detail::counted(sound, "kernel"),
+                   sound < std::ssize(entries)
+                       ? formatted(" and {} damaged or unreadable", std::ssize(entries) - sound)
+                       : "");
 }
 
 std::string examine_driver() {
@@ -63,6 +70,19 @@ std::string examine_gpu() {
                    gpu.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), gpu.arch());
 }
 
+// With no compiler there is no trial kernel to run.
+std::string identify_gpu() {
+  const detail::Driver& driver = detail::Driver::instance();
+  const int capability = driver.compute_capability(0);
+  const detail::Target* target = detail::target_for(capability);
+  if (target == nullptr) {
+    detail::fail(ErrorKind::unavailable,
+                 "rowjit has no kernels for {}, of compute capability {}.{}", driver.model(0),
+                 capability / 10, capability % 10);
+  }
+  return formatted("{}, which takes kernels for {}", driver.model(0), target->name);
+}
+
 bool report(std::string_view part, const std::function<std::string()>& examine) {
   try {
     print("{:8}ok: {}\n", part, examine());
@@ -73,15 +93,44 @@ bool report(std::string_view part, const std::function<std::string()>& examine) 
   }
 }
 
+// Gives the number of kernels in those that can be used.
+std::int64_t report_folders(const detail::Settings& settings) {
+  std::int64_t kernels = 0;
+  const bool trusts_others = settings.cache.trusts_others;
+  std::vector<std::filesystem::path> only_read = settings.cache.read_only_dirs;
+  std::error_code unreachable;
+  if (const auto& dir = settings.cache.writable_dir;
+      settings.cache_only && dir && std::filesystem::exists(*dir, unreachable)) {
+    only_read.push_back(*dir);
+  }
+  for (const auto& dir : only_read) {
+    report("cache", [&] { return examine_folder(dir, false, trusts_others, kernels); });
+  }
+  if (!settings.cache_only) {
+    report("cache",
+           [&] { return examine_folder(required_cache_dir(), true, trusts_others, kernels); });
+  }
+  return kernels;
+}
+
+int examine_cache_only(const detail::Settings& settings) {
+  print("{:8}not needed in cache-only mode\n", "nvrtc");
+  const std::int64_t kernels = report_folders(settings);
+  const bool has_gpu = report("driver", examine_driver) && report("gpu", identify_gpu);
+  print("\n{}\n", kernels == 0 ? "Cache-only mode is on, but no usable folder holds a kernel."
+                  : has_gpu    ? "Only precompiled kernels can be launched here."
+                               : "Precompiled kernels can be read here but not launched.");
+  return kernels > 0 ? 0 : 1;
+}
+
 }  // namespace
 
 int doctor() {
+  const auto settings = detail::Settings::of({});
   print("{:8}{}\n", "rowjit", version());
+  if (settings.cache_only) return examine_cache_only(settings);
   const bool can_compile = report("nvrtc", examine_nvrtc);
-  for (const auto& dir : detail::Settings::of({}).cache.read_only_dirs) {
-    report("cache", [&] { return examine_folder(dir, false); });
-  }
-  report("cache", [] { return examine_folder(required_cache_dir(), true); });
+  report_folders(settings);
   const bool can_launch = report("driver", examine_driver) && report("gpu", examine_gpu);
   print("\n{}\n", !can_compile ? "Kernels cannot be compiled here."
                   : can_launch ? "Kernels can be compiled and launched here."
