@@ -62,6 +62,18 @@ std::string DiskCache::obstacle_at(const fs::path& dir) const {
   return formatted("{} could write to it; change that, or set ROWJIT_TRUST_SHARED_CACHE=1", others);
 }
 
+bool DiskCache::prepare(const fs::path& dir) const {
+  try {
+    make_folders(dir, own_folder_mode);
+    const std::string obstacle = obstacle_at(dir);
+    if (!obstacle.empty()) fail(ErrorKind::io, "cannot use {}: {}", dir.string(), obstacle);
+    return true;
+  } catch (const Error& error) {
+    reporter_.warn_once(dir, formatted("new kernels stay in memory only: {}", error.what()));
+    return false;
+  }
+}
+
 DiskCache::Lookup DiskCache::look_up(const fs::path& dir, const CacheKey& key) const {
   const fs::path file = dir / key.file_name();
   try {
@@ -94,14 +106,7 @@ DiskCache::Result DiskCache::get(const CacheKey& key, const std::function<Entry(
       return std::move(*found);
     }
   }
-  if (!dir) return {key, build(), false};
-
-  const std::error_code unmade = make_folders(*dir, own_folder_mode);
-  if (const std::string obstacle = obstacle_at(*dir); !obstacle.empty()) {
-    reporter_.warn_once(*dir, formatted("new kernels stay in memory only: cannot use {}: {}",
-                                        dir->string(), unmade ? unmade.message() : obstacle));
-    return {key, build(), false};
-  }
+  if (!dir || !prepare(*dir)) return {key, build(), false};
   const FileLock lock((*dir / key.file_name()).concat(FileLock::suffix), lock_patience);
   Lookup found = look_up(*dir, key);
   if (found.entry) return {key, std::move(*found.entry), true};

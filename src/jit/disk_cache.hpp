@@ -51,6 +51,10 @@ class DiskCache {
 
   // Why the folder cannot be used; empty if it can.
   std::string obstacle_at(const std::filesystem::path& dir) const;
+
+  // Makes the writable folder. Warns if it cannot be used.
+  bool prepare(const std::filesystem::path& dir) const;
+
   Lookup look_up(const std::filesystem::path& dir, const CacheKey& key) const;
   std::optional<Result> find(const std::filesystem::path& dir, const CacheKey& key) const;
   std::vector<std::string> list_compilers() const;

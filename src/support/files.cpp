@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <memory>
 #include <random>
+#include <system_error>
 #include <utility>
 
 #include "support/errors.hpp"
@@ -93,17 +94,17 @@ bool is_file(const fs::path& path) {
   return false;
 }
 
-std::error_code make_folders(const fs::path& path, mode_t mode) {
+void make_folders(const fs::path& path, mode_t mode) {
   fs::path so_far;
-  std::error_code failure;
   for (const fs::path& part : path) {
-    if (mkdir((so_far /= part).c_str(), mode) == 0 || errno == EEXIST) {
-      failure.clear();
-    } else if (!failure) {
-      failure.assign(errno, std::generic_category());
+    so_far /= part;
+    const int error = mkdir(so_far.c_str(), mode) == 0 ? 0 : errno;
+    // Some file systems give another error for a folder that exists.
+    std::error_code missing;
+    if (error != 0 && error != EEXIST && !fs::is_directory(so_far, missing)) {
+      fail_on("make the folder", so_far, error);
     }
   }
-  return failure;
 }
 
 bool PendingFile::is_ending(std::string_view ending) {

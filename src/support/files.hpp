@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 namespace rowjit::detail {
 
@@ -22,9 +21,8 @@ std::string read_file(const std::filesystem::path& path, std::uint64_t most_byte
 // False if nothing has that name, or something other than a file. Throws if that cannot be told.
 bool is_file(const std::filesystem::path& path);
 
-// Makes those that are missing, with `mode` less the umask. Gives the first failure, which would
-// also show at the first use.
-std::error_code make_folders(const std::filesystem::path& path, mode_t mode);
+// Makes those that are missing, with `mode` less the umask. Throws if it cannot.
+void make_folders(const std::filesystem::path& path, mode_t mode);
 
 // A file that is written under another name, and takes its own only when it is whole.
 class PendingFile {

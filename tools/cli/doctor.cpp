@@ -30,10 +30,7 @@ std::string examine_nvrtc() {
 // Adds the number of its sound entries to `kernels`.
 std::string examine_folder(const std::filesystem::path& dir, bool is_written, bool trusts_others,
                            std::int64_t& kernels) {
-  if (const auto unmade =
-          is_written ? detail::make_folders(dir, detail::own_folder_mode) : std::error_code()) {
-    detail::fail(ErrorKind::io, "cannot make the folder {}: {}", dir.string(), unmade.message());
-  }
+  if (is_written) detail::make_folders(dir, detail::own_folder_mode);
   std::string trouble;
   const detail::Reporter reporter([&](std::string_view warning) { trouble = warning; }, {});
   const detail::DiskCache alone({.read_only_dirs = {dir}, .trusts_others = trusts_others},
