@@ -46,6 +46,7 @@ rowjit_test_program(host_tests
   runtime/checked_call_test.cpp
   runtime/launches_test.cpp
   runtime/runtime_test.cpp
+  support/parse_test.cpp
   support/support_test.cpp)
 rowjit_test(host host_tests)
 
@@ -70,6 +71,21 @@ target_compile_options(npy_tests PRIVATE -fsanitize=address,undefined -fno-sanit
 target_link_options(npy_tests PRIVATE -fsanitize=address,undefined)
 rowjit_test(host.npy npy_tests)
 
+rowjit_test_program(manifest_tests runtime/manifest_entry_test.cpp
+                    ../tools/cli/kernel_options.cpp ../tools/cli/manifest.cpp)
+target_include_directories(manifest_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+rowjit_test(host.manifest manifest_tests)
+
+# What the tests in cli/ start, besides the command itself.
+add_executable(client processes/client.cpp)
+target_include_directories(client PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(client PRIVATE rowjit::rowjit rowjit_cuda_headers mock_driver)
+target_link_options(client PRIVATE LINKER:--disable-new-dtags)
+add_executable(churn processes/churn.cpp)
+target_link_libraries(churn PRIVATE rowjit_internals)
+add_library(faulty_files MODULE processes/faulty_files.cpp)
+target_link_libraries(faulty_files PRIVATE ${CMAKE_DL_LIBS})
+
 find_package(Python3 COMPONENTS Interpreter)
 execute_process(COMMAND ${Python3_EXECUTABLE} -c "import numpy, pytest" RESULT_VARIABLE lacks_pytest
                 ERROR_QUIET)
@@ -77,6 +93,8 @@ if(lacks_pytest)
   rowjit_skipped_test(host.cli "needs Python with NumPy and pytest")
 else()
   rowjit_test(host.cli ${CMAKE_COMMAND} -E env ROWJIT_CLI=$<TARGET_FILE:rowjit_cli>
+              ROWJIT_TEST_PROGRAMS=${CMAKE_CURRENT_BINARY_DIR}
+              ROWJIT_TEST_NVRTC_12=${ROWJIT_TEST_NVRTC_12}
               PYTHONDONTWRITEBYTECODE=1
               ${Python3_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider
               ${CMAKE_CURRENT_SOURCE_DIR}/cli)

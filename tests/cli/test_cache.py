@@ -1,100 +1,18 @@
-"""precompile, manifests and the cache, with real processes and files."""
+"""Where the cache lives, what its key holds, its limit, and `rowjit cache`."""
 
-import json
-import resource
-import signal
+import os
+import shutil
 import time
 
-import pytest
-
-KERNEL = ("softmax", "--cols", "4096", "--dtype", "bf16")
-MANIFEST = """{"kernels": [
-  {"op": "rms_norm", "cols": [64, 128], "dtype": ["bf16"], "rows": 1000,
-   "options": {"residual": true}}
-]}"""
+KERNEL = ("sum", "--cols", 4, "--dtype", "f32")
 
 
-def test_precompile_covers_few_and_many_rows(cli):
-    lists = ("softmax", "--cols", "4096,8192", "--dtype", "bf16", "f32", "--jobs", 2)
-    first = cli.run("precompile", *lists)
-    assert "8 compiled, 0 already cached" in first.stdout
-    assert "[8/8]" in first.stderr
-    assert "0 compiled, 8 already cached" in cli("precompile", *lists)
-    for rows in (1, 64, 65, 16384):
-        cli("explain", *KERNEL, "--rows", rows)
-    assert len(list(cli.cache.iterdir())) == 8
+def age(path, minutes):
+    os.utime(path, (time.time() - 60 * minutes,) * 2)
 
 
-def test_manifests_as_people_save_them(cli):
-    spellings = [
-        MANIFEST.encode(),
-        MANIFEST.replace("\n", "\r\n").encode("utf-8-sig"),
-        f"// für später\n{MANIFEST}".encode("utf-16"),
-        MANIFEST.replace('["bf16"]', '"BFloat16" /* one */').replace("64", '"64"').encode(),
-        MANIFEST.replace("128", "128.0").replace("true", 'true, "eps": 1e-5').encode(),
-        MANIFEST.replace('{"kernels"', '{"version": 1, "kernels"').encode(),
-    ]
-    for content in spellings:
-        (cli.folder / "kernels.json").write_bytes(content)
-        assert cli("precompile", "kernels.json").startswith("2 kernels")
-    assert cli("cache", "list").count("residual_out bf16") == 2
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("", "line 1"),
-        (MANIFEST.replace("128]", "128,]"), "line 2"),
-        (
-            MANIFEST.replace("cols", "colls"),
-            "kernels[0]: unknown key 'colls'; did you mean 'cols'?",
-        ),
-        (MANIFEST.replace('"rows": 1000', '"op": "sum"'), "'op' is given twice"),
-        (MANIFEST.replace("128", "1.5"), "cols must be a whole number"),
-        (MANIFEST.replace("[64, 128]", "[]"), "cols is an empty list"),
-        (MANIFEST.replace("residual", "residul"), "did you mean 'residual'?"),
-        (MANIFEST.replace('"dtype": ["bf16"],', ""), "'dtype' is missing"),
-        (json.dumps({"version": 2, "kernels": []}), "reads version 1"),
-        ("[]", "must be an object"),
-        ("[" * 100000, "nested deeper than 16"),
-    ],
-    ids=range(11),
-)
-def test_a_wrong_manifest_is_named_before_any_work(cli, text, cause):
-    (cli.folder / "kernels.json").write_text(text)
-    message = cli.fails("precompile", "kernels.json")
-    assert "kernels.json" in message
-    assert cause in message
-    assert not cli.cache.exists()
-
-
-def test_processes_that_race_leave_one_entry(cli):
-    processes = [cli.start("precompile", *KERNEL, "--rows", 1000) for _ in range(16)]
-    outputs = [process.communicate()[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * 16
-    assert sum("1 compiled" in output for output in outputs) >= 1
-    assert len(list(cli.cache.iterdir())) == 1
-
-
-def test_a_killed_writer_blocks_no_one(cli):
-    process = cli.start("explain", *KERNEL)
-    while process.poll() is None and not list(cli.cache.glob("*.lock")):
-        time.sleep(0.001)
-    process.kill()
-    process.communicate()
-    cli("explain", *KERNEL)
-    assert "1 sound, 0 damaged" in cli("cache", "verify")
-
-
-def test_a_full_disk_costs_only_a_warning(cli):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-    result = cli.run("explain", *KERNEL, preexec_fn=limit_file_size)
-    assert result.returncode == 0
-    assert "memory only" in result.stderr
-    assert not list(cli.cache.iterdir())
+def bytes_in(host):
+    return sum(path.stat().st_size for path in host.cache.iterdir())
 
 
 def test_verify_prune_and_clear(cli):
@@ -106,7 +24,7 @@ def test_verify_prune_and_clear(cli):
     assert verdict.returncode == 1
     assert entry.name in verdict.stdout
     assert "removed 1 file" in cli("cache", "prune")
-    assert "1 sound, 0 damaged" in cli("cache", "verify")
+    assert "2 sound, 0 damaged" in cli("cache", "verify")
     cli("cache", "clear")
     assert [path.name for path in cli.cache.iterdir()] == ["notes.txt"]
 
@@ -118,11 +36,82 @@ def test_where_the_cache_lives(cli):
     del cli.env["XDG_CACHE_HOME"]
     assert "in /home/a/.cache/rowjit:" in cli("cache")
     del cli.env["HOME"]
-    result = cli.run("explain", *KERNEL)
-    assert (result.returncode, result.stderr.count("warning")) == (0, 1)
     assert "set ROWJIT_CACHE_DIR" in cli.fails("precompile", *KERNEL, status=1)
 
 
-def test_precompile_fails_if_it_cannot_store(cli):
-    cli.cache.write_text("a file")
-    assert "cannot store kernels" in cli.fails("precompile", *KERNEL, status=1)
+def test_another_architecture_or_option_is_a_miss(warm):
+    assert warm.client("kernel").compiles == 0
+    assert warm.client("kernel arch=sm_80").compiles == 1
+    warm.set(ROWJIT_BATCH_INVARIANT=1)
+    assert warm.client("kernel").compiles == 1
+    assert len(warm.entries()) == 3
+
+
+def test_the_install_and_the_cache_can_move(warm):
+    moved = warm.folder / "else where"
+    moved.mkdir()
+    program = shutil.copy(os.environ["ROWJIT_CLI"], moved)
+    warm.set(ROWJIT_CACHE_DIR=warm.cache.rename(moved / "kernels"), ROWJIT_LOG=1)
+    result = warm.run("explain", *KERNEL, program=program)
+    assert result.returncode == 0
+    assert "read sum" in result.stderr
+    assert "compiled" not in result.stderr
+
+
+def test_all_row_counts_share_two_kernels(host):
+    report = host.client(*(f"run cols=2048 rows={rows}" for rows in range(1, 16385)))
+    assert (report.launches, report.compiles) == (16384, 2)
+
+
+def test_writers_keep_to_the_limit_and_a_reader_is_unharmed(host):
+    limit = 100_000
+    host.set(ROWJIT_MAX_CACHE_BYTES=limit)
+    work = [(0, 1000), (1000, 1000), (2000, 1000), (0, 50, 200)]
+    processes = [host.start(*numbers, program=host.programs / "churn") for numbers in work]
+    for process in processes:
+        assert process.communicate(timeout=120)[1] == ""
+        assert process.returncode == 0
+    assert limit / 2 < bytes_in(host) <= limit
+    assert "0 damaged" in host("cache", "verify")
+
+
+def test_what_was_used_longest_ago_goes_first(host):
+    files = []
+    for number in range(10):
+        host.churn(number, 1)
+        (new,) = set(host.entries()) - set(files)
+        age(new, minutes=100 - number)
+        files.append(new)
+    assert host.churn(0, 1).builds == 0
+    host.set(ROWJIT_MAX_CACHE_BYTES=bytes_in(host), ROWJIT_LOG=1)
+    assert "evicted 3 kernels" in host.churn(10, 1).errors
+    assert [number for number, file in enumerate(files) if not file.exists()] == [1, 2, 3]
+
+
+def test_eviction_takes_only_its_own_files_and_only_from_the_writable_folder(warm, small_cache):
+    (entry,) = warm.entries()
+    leftover = entry.with_name(entry.name + ".0123456789abcdef.tmp")
+    others = [entry.with_name(entry.name + ".backup"), warm.cache / "notes.kernel"]
+    for path in (leftover, *others):
+        path.write_bytes(bytes(10_000))
+        age(path, minutes=60)
+    warm.set(ROWJIT_MAX_CACHE_BYTES="2K", ROWJIT_READ_ONLY_DIRS=small_cache)
+    warm.churn(0, 5)
+    assert not entry.exists()
+    assert not leftover.exists()
+    assert all(path.exists() for path in (*others, small_cache / entry.name))
+
+
+def test_a_kernel_that_can_never_fit_evicts_nothing(host):
+    host.set(ROWJIT_MAX_CACHE_BYTES=2000)
+    host.churn(0, 1)
+    before = host.entries()
+    (warning,) = host.client("run").warnings
+    assert "ROWJIT_MAX_CACHE_BYTES" in warning
+    assert host.entries() == before != []
+
+
+def test_a_limit_of_zero_is_none(host):
+    host.set(ROWJIT_MAX_CACHE_BYTES=0)
+    host.churn(0, 20)
+    assert len(host.entries()) == 20

@@ -29,7 +29,8 @@ def test_people_see_the_plain_name(cli):
     kernel = (cli.write("affine.row", AFFINE), *SHAPE, "--backward")
     assert cli("source", *kernel).startswith("// affine_backward of 64 columns")
     assert json.loads(cli("explain", *kernel, "--json"))["op"] == "affine_backward"
-    assert "] affine_backward f32 64" in cli.run("precompile", *kernel, "--rows", 9999).stderr
+    one = ("--rows", 9999, "--alignment", "aligned")
+    assert "] affine_backward f32 64" in cli.run("precompile", *kernel, *one).stderr
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,8 @@ def test_what_is_missing_is_named(cli):
 
 
 def write_manifest(cli, *kernels):
-    kernels = [{"cols": 64, "dtype": "f32", "rows": 9999, **kernel} for kernel in kernels]
+    shape = {"cols": 64, "dtype": "f32", "rows": 9999, "alignment": "aligned"}
+    kernels = [{**shape, **kernel} for kernel in kernels]
     return cli.write("sub/kernels.json", json.dumps({"kernels": kernels}))
 
 

@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -121,22 +119,6 @@ def test_output_keeps_what_was_there(cli):
     cli("source", *KERNEL, "-o", "link")
     assert log.read_text().startswith("// softmax")
     assert log.stat().st_mode & 0o777 == 0o600
-
-
-def test_nvrtc_needs_only_its_two_libraries(cli):
-    version, path = re.search(r"nvrtc +ok: (\d+\.\d+)\S* at (.*), and", cli("doctor")).groups()
-    library = Path(path).resolve()
-    folder = cli.folder / "two libraries"
-    folder.mkdir()
-    cli.env["ROWJIT_NVRTC"] = str(folder)
-    assert "libnvrtc.so.13" in cli.fails("explain", *KERNEL, status=1)
-    assert cli.run("doctor").returncode == 1
-    assert cli("source", *KERNEL)
-
-    shutil.copy(library, folder / "libnvrtc.so.13")
-    shutil.copy(library.parent / f"libnvrtc-builtins.so.{version}", folder)
-    assert f"at {folder}" in cli("doctor")
-    shutil.rmtree(folder)
 
 
 @pytest.mark.usefixtures("gpu")

@@ -79,6 +79,25 @@ TEST_CASE_METHOD(CacheFixture, "a folder that cannot be written costs only a war
   CHECK_THAT(warnings.at(0), containing("memory only"));
 }
 
+TEST_CASE_METHOD(CacheFixture, "a writer that last saw an empty folder still keeps to the limit") {
+  constexpr std::uint64_t limit = 4 << 20;
+  const CacheSettings settings{.writable_dir = dir.path(), .max_bytes = limit};
+  const DiskCache slow(settings, reporter);
+  const DiskCache quick(settings, reporter);
+  const auto add = [&](const DiskCache& cache, std::size_t bytes) {
+    cache.get(key_of({std::to_string(++builds), {}, {}}, "13.0.88"), [&] {
+      return Entry{"a kernel", {std::string(bytes, '.'), {}}};
+    });
+    std::uint64_t total = 0;
+    for (const fs::path& path : dir.files()) total += fs::file_size(path);
+    CHECK(total <= limit);
+  };
+  add(slow, 1);
+  for (int i = 0; i < 16; ++i) add(quick, limit / 16 - 400);
+  for (int i = 0; i < 16; ++i) add(slow, 1000);
+  CHECK(warnings.empty());
+}
+
 TEST_CASE("a lock that is held too long is given up on") {
   const testing::TempDir dir;
   const FileLock holder(dir.path() / "lock", {});

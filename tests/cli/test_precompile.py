@@ -1,0 +1,95 @@
+"""precompile, and manifests as people write them."""
+
+import json
+
+import pytest
+
+KERNEL = ("sum", "--cols", 4, "--dtype", "f32")
+MANIFEST = """{"kernels": [
+  {"op": "rms_norm", "cols": [64, 128], "dtype": ["bf16"], "rows": 9999,
+   "alignment": "aligned", "options": {"residual": true}}
+]}"""
+
+
+def test_precompile_takes_lists_and_builds_each_kernel_once(cli):
+    lists = ("sum", "--cols", "4,8", "--dtype", "f16", "f32", "--alignment", "aligned", "--jobs", 2)
+    first = cli.run("precompile", *lists)
+    count = len(list(cli.cache.iterdir()))
+    assert count >= 4
+    assert f"{count} compiled, 0 already cached" in first.stdout
+    assert "[8/8]" in first.stderr
+    assert f"0 compiled, {count} already cached" in cli("precompile", *lists)
+
+
+def test_manifests_as_people_save_them(cli):
+    spellings = [
+        MANIFEST.encode(),
+        MANIFEST.replace("\n", "\r\n").encode("utf-8-sig"),
+        f"// für später\n{MANIFEST}".encode("utf-16"),
+        MANIFEST.replace("bf16", "BF16").encode(),
+        MANIFEST.replace('["bf16"]', '"BFloat16" /* one */').replace("64", '"64"').encode(),
+        MANIFEST.replace("128", "128.0").replace("true", 'true, "eps": 1e-5').encode(),
+        MANIFEST.replace('{"kernels"', '{"version": 1, "kernels"').encode(),
+    ]
+    for content in spellings:
+        (cli.folder / "kernels.json").write_bytes(content)
+        assert cli("precompile", "kernels.json").startswith("2 kernels")
+    assert cli("cache", "list").count("residual_out bf16") == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "line 1"),
+        (MANIFEST.replace("128]", "128,]"), "line 2"),
+        (
+            MANIFEST.replace("cols", "colls"),
+            "kernels[0]: unknown key 'colls'; did you mean 'cols'?",
+        ),
+        (
+            MANIFEST.replace('"rows": 9999', '"op": "sum"'),
+            "kernels[0]: the key 'op' is given twice",
+        ),
+        ('{"kernels": [[1], {}, {"plan": {"a": 1, "a": 2}}]}', "kernels[2].plan: the key 'a' is"),
+        (MANIFEST.replace("128", "1.5"), "cols must be a whole number"),
+        (MANIFEST.replace("[64, 128]", "[]"), "cols is an empty list"),
+        (MANIFEST.replace("residual", "residul"), "did you mean 'residual'?"),
+        (MANIFEST.replace('"dtype": ["bf16"],', ""), "'dtype' is missing"),
+        (json.dumps({"version": 2, "kernels": []}), "reads version 1"),
+        ("[]", "must be an object"),
+        ("[" * 100000, "nested deeper than 16"),
+    ],
+    ids=range(12),
+)
+def test_a_wrong_manifest_is_named_before_any_work(cli, text, cause):
+    (cli.folder / "kernels.json").write_text(text)
+    message = cli.fails("precompile", "kernels.json")
+    assert "kernels.json" in message
+    assert cause in message
+    assert not cli.cache.exists()
+
+
+def test_precompile_fails_if_it_cannot_store(cli):
+    cli.cache.write_text("a file")
+    assert "cannot store kernels" in cli.fails("precompile", *KERNEL, status=1)
+
+
+def test_precompile_fails_if_the_limit_is_too_small(host):
+    host("precompile", *KERNEL)
+    sizes = [entry.stat().st_size for entry in host.entries()]
+    for limit in (sum(sizes) - 1, min(sizes) - 1):
+        host("cache", "clear")
+        host.set(ROWJIT_MAX_CACHE_BYTES=limit)
+        assert "ROWJIT_MAX_CACHE_BYTES" in host.fails("precompile", *KERNEL, status=1)
+
+
+def test_precompile_fills_its_own_folder_whatever_stands_before_it(host, small_cache):
+    host.set(ROWJIT_READ_ONLY_DIRS=small_cache, ROWJIT_CACHE_ONLY=1)
+    assert "1 compiled" in host("precompile", *KERNEL, "--alignment", "aligned")
+    assert len(host.entries()) == 1
+
+
+def test_pins_that_no_variant_can_take_are_an_error(host):
+    host.set(ROWJIT_BATCH_INVARIANT=1)
+    odd = ("sum", "--cols", 5, "--dtype", "f32", "--plan", "vector_width=4")
+    assert "vector_width" in host.fails("precompile", *odd)
