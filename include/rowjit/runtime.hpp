@@ -89,7 +89,7 @@ struct RuntimeOptions {
   // A kernel that is not on disk is an error, and NVRTC is not opened.
   std::optional<bool> cache_only{};  // ROWJIT_CACHE_ONLY
 
-  // Past this, the entries of cache_dir that were used longest ago go. 1 GiB; 0 is no limit.
+  // Near this, the entries of cache_dir that were used longest ago go. 1 GiB; 0 is no limit.
   std::optional<std::uint64_t> max_cache_bytes{};  // ROWJIT_MAX_CACHE_BYTES
 
   // Uses cache folders even if another user could write to them.
