@@ -25,7 +25,7 @@ void gated_rms_norm_backward(ProgramBuilder& p) {
   if (p.has("weight")) p.output("dweight", sum_over_rows(gradients.of(p.input("weight"))));
 }
 
-std::vector<Operand> operands_with(const std::vector<Operand>& own) {
+std::vector<Operand> gated_operands(const std::vector<Operand>& own) {
   const std::vector<Operand> operands{
       tensor_input("x", Extent::matrix, "the rows"),
       tensor_input("gate", Extent::matrix, "passes through silu"),
@@ -41,10 +41,10 @@ std::vector<Operand> operands_with(const std::vector<Operand>& own) {
 std::vector<Operation> gated_norm_operations() {
   return {
       {{"gated_rms_norm", "y = x / sqrt(mean(x^2) + eps) * weight * silu(gate)",
-        operands_with({tensor_output("y", Extent::matrix, "the result")})},
+        gated_operands({tensor_output("y", Extent::matrix, "the result")})},
        [](ProgramBuilder& p) { p.output("y", gated_rms_norm(p)); }},
       {{"gated_rms_norm_backward", "the gradients of gated_rms_norm",
-        operands_with(
+        gated_operands(
             {tensor_input("dy", Extent::matrix, "the gradient of y"),
              tensor_output("dx", Extent::matrix, "the gradient of x"),
              needing("gate", tensor_output("dgate", Extent::matrix, "the gradient of gate")),

@@ -1,12 +1,9 @@
-#include <limits>
-
 #include "ops/logits.hpp"
+#include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // A value that an option may bring. Without it, the arithmetic is left out of the program.
 using Maybe = std::optional<Value>;

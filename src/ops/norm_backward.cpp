@@ -35,7 +35,7 @@ void norm_backward(ProgramBuilder& p) {
   p.output("dbias", sum_over_rows(dy));
 }
 
-std::vector<Operand> operands_with(const std::vector<std::string>& statistics) {
+std::vector<Operand> backward_operands(const std::vector<std::string>& statistics) {
   std::vector<Operand> operands{
       tensor_input("x", Extent::matrix, "what was normalized: residual_out, if there was one"),
       tensor_input("dy", Extent::matrix, "the gradient of y"),
@@ -59,8 +59,9 @@ std::vector<Operand> operands_with(const std::vector<std::string>& statistics) {
 
 std::vector<Operation> norm_backward_operations() {
   return {
-      {{"rms_norm_backward", "the gradients of rms_norm", operands_with({"rstd"})}, norm_backward},
-      {{"layer_norm_backward", "the gradients of layer_norm", operands_with({"rstd", "mean"})},
+      {{"rms_norm_backward", "the gradients of rms_norm", backward_operands({"rstd"})},
+       norm_backward},
+      {{"layer_norm_backward", "the gradients of layer_norm", backward_operands({"rstd", "mean"})},
        norm_backward},
   };
 }

@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "ops/logits.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Value is_ignored(ProgramBuilder& p) {
   const Value target = p.input("target");

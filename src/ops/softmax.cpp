@@ -1,6 +1,5 @@
-#include <limits>
-
 #include "ops/operation.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -9,8 +8,6 @@ struct Shifted {
   Value exponent;  // scale * x, less its maximum
   Value sum;       // of exp(exponent)
 };
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // At a temperature of 0, the largest logits share all of the probability. The limit is enough for
 // that, and still leaves a mask of the lowest float its effect.

@@ -10,7 +10,7 @@ Operand k_operand() {
   return k;
 }
 
-void validate(const Operation& operation, const Binding& binding) {
+void validate_k(const Operation& operation, const Binding& binding) {
   require_enough_columns(operation.name, binding.row_length(Extent::per_winner), binding.cols());
 }
 
@@ -26,7 +26,7 @@ std::vector<Operation> topk_operations() {
          tensor_output("values", Extent::per_winner, "the winners"),
          with_dtype(DType::i64, tensor_output("indices", Extent::per_winner, "their columns"))}},
        [](ProgramBuilder& p) { p.select(false); },
-       validate},
+       validate_k},
       {{"topk_backward",
         "dx = dvalues at the winners' columns, and 0 elsewhere",
         {tensor_output("dx", Extent::matrix, "the gradient of x"), k_operand(),
@@ -36,7 +36,7 @@ std::vector<Operation> topk_operations() {
          usually_absent(tensor_input("probabilities", Extent::per_winner,
                                      "the forward's values, if it took their softmax"))}},
        [](ProgramBuilder& p) { p.select(true); },
-       validate},
+       validate_k},
   };
 }
 

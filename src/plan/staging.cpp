@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "plan/vector_cost.hpp"
+#include "support/arithmetic.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-constexpr std::int64_t kib = 1024;
 
 using Prefetch = KernelPlan::Prefetch;
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "support/arithmetic.hpp"
+
 namespace rowjit::detail {
 namespace {
 
@@ -14,7 +16,6 @@ struct Rule {
   Tuning tuning;
 };
 
-constexpr int kib = 1 << 10;
 constexpr int mib = 1 << 20;
 constexpr int any = 0;
 

@@ -13,7 +13,7 @@
 namespace rowjit::detail {
 namespace {
 
-Extent join(Extent a, Extent b) {
+Extent joint_extent(Extent a, Extent b) {
   if (a == Extent::per_group && !varies_by_column(b)) return a;
   if (b == Extent::per_group && (a == b || !varies_by_column(a))) return b;
   const bool by_row = varies_by_row(a) || varies_by_row(b);
@@ -197,7 +197,7 @@ Extent ProgramBuilder::extent_of(const Node& node) const {
   }
   Extent extent = Extent::scalar;
   for (const NodeId argument : node.arguments) {
-    extent = join(extent, program_.nodes[argument].extent);
+    extent = joint_extent(extent, program_.nodes[argument].extent);
   }
   return extent;
 }

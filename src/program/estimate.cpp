@@ -4,13 +4,13 @@
 #include <cmath>
 #include <limits>
 
+#include "support/arithmetic.hpp"
 #include "support/elements.hpp"
 
 namespace rowjit::detail {
 namespace {
 
 constexpr double ulp = std::numeric_limits<float>::epsilon();
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // The device flushes some results below this to zero.
 constexpr double smallest_normal = std::numeric_limits<float>::min();

@@ -5,11 +5,11 @@
 namespace rowjit::detail {
 namespace {
 
-constexpr std::uintptr_t boundary = 16;
+constexpr std::uintptr_t vector_bytes = 16;
 
-class Writer {
+class WordWriter {
  public:
-  explicit Writer(std::uint64_t* words) : next_(words) {}
+  explicit WordWriter(std::uint64_t* words) : next_(words) {}
 
   void add(std::uint64_t word) {
     *next_++ = word;
@@ -20,7 +20,7 @@ class Writer {
   template <class AnyView>
   void add_view(std::uint64_t label, const AnyView& view) {
     const auto address = reinterpret_cast<std::uintptr_t>(view.data);
-    const std::uint64_t place = address == 0 ? boundary : address % boundary;
+    const std::uint64_t place = address == 0 ? vector_bytes : address % vector_bytes;
     add(label | place << 16 | static_cast<std::uint64_t>(view.dtype) << 24 |
         view.shape.size() << 32 | view.strides.size() << 40);
     for (const std::int64_t size : view.shape) add(size);
@@ -43,7 +43,7 @@ class Writer {
 }  // namespace
 
 Layout::Layout(const OperationInfo& operation, const Given& given) {
-  Writer writer(words_.data());
+  WordWriter writer(words_.data());
   writer.add(reinterpret_cast<std::uintptr_t>(&operation));
   given.for_each([&](std::size_t operand, const Given::Value& value) {
     const std::uint64_t label = operand << 8 | value.index();

@@ -26,7 +26,7 @@ constexpr std::array<DTypeInfo, 9> dtypes{{
     {"bool", 1, {"boolean"}},
 }};
 
-const DTypeInfo& info_of(DType dtype) {
+const DTypeInfo& dtype_info(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype);
   if (index >= dtypes.size()) detail::reject("{} is not the number of a dtype", index);
   return dtypes[index];
@@ -34,9 +34,9 @@ const DTypeInfo& info_of(DType dtype) {
 
 }  // namespace
 
-std::size_t size_of(DType dtype) { return info_of(dtype).size; }
+std::size_t size_of(DType dtype) { return dtype_info(dtype).size; }
 
-std::string_view name_of(DType dtype) { return info_of(dtype).name; }
+std::string_view name_of(DType dtype) { return dtype_info(dtype).name; }
 
 DType parse_dtype(std::string_view name) {
   const std::string lower = detail::lowercase(name);

@@ -10,25 +10,25 @@
 namespace rowjit::detail {
 namespace {
 
-using Args = const std::vector<Value>&;
+using Values = const std::vector<Value>&;
 
 template <Function function>
-Value plain(Args x) {
+Value plain(Values x) {
   return apply(function, x);
 }
 
 template <Value (*function)(Value)>
-Value unary(Args x) {
+Value unary(Values x) {
   return function(x[0]);
 }
 
 template <DType dtype>
-Value cast(Args x) {
+Value cast(Values x) {
   return round_to(dtype, x[0]);
 }
 
 // Small whole powers become products, which are quicker and more exact.
-Value power(Args x) {
+Value power(Values x) {
   constexpr double largest_by_products = 16;
   const Value base = convert(Type::real, x[0]);
   const double exponent = constant_of(x[1]).value_or(0);
@@ -48,7 +48,7 @@ Value power(Args x) {
 }
 
 // Unlike minimum and maximum, it leaves x the whole gradient at a bound.
-Value clamp(Args x) {
+Value clamp(Values x) {
   const Value raised = where(less(x[0], x[1]), x[1], x[0]);
   return where(less(x[2], raised), x[2], raised);
 }
@@ -89,7 +89,7 @@ Value log_softmax(Value x) {
 struct Word {
   std::string_view name;
   std::size_t arguments;
-  Value (*build)(Args);
+  Value (*build)(Values);
   bool runs_along_row = false;
 };
 
@@ -112,7 +112,7 @@ constexpr Word operators[]{
     {"not", 1, plain<Function::invert>},
 };
 
-constexpr Word functions[]{
+constexpr Word words[]{
     {"exp", 1, plain<Function::exp>},
     {"log", 1, plain<Function::log>},
     {"sqrt", 1, plain<Function::sqrt>},
@@ -134,20 +134,20 @@ constexpr Word functions[]{
     {"clamp", 3, clamp},
     {"where", 3, plain<Function::where>},
     {"detach", 1,
-     [](Args x) { return x[0].type() == Type::real ? apply(Function::detach, x) : x[0]; }},
+     [](Values x) { return x[0].type() == Type::real ? apply(Function::detach, x) : x[0]; }},
     {"f32", 1, cast<DType::f32>},
     {"f16", 1, cast<DType::f16>},
     {"bf16", 1, cast<DType::bf16>},
     {"e4m3", 1, cast<DType::e4m3>},
     {"e5m2", 1, cast<DType::e5m2>},
     {"i8", 1, cast<DType::i8>},
-    {"i64", 1, [](Args x) { return convert(Type::integer, x[0]); }},
-    {"pick", 2, [](Args x) { return pick(x[0], x[1]); }, true},
+    {"i64", 1, [](Values x) { return convert(Type::integer, x[0]); }},
+    {"pick", 2, [](Values x) { return pick(x[0], x[1]); }, true},
     {"sum", 1, unary<row_sum>, true},
     {"mean", 1, unary<row_mean>, true},
     {"max", 1, unary<row_max>, true},
     {"min", 1, unary<row_min>, true},
-    {"var", 1, [](Args x) { return row_moments(x[0]).variance; }, true},
+    {"var", 1, [](Values x) { return row_moments(x[0]).variance; }, true},
     {"norm", 1, unary<norm>, true},
     {"logsumexp", 1, unary<row_logsumexp>, true},
     {"argmax", 1, unary<row_argmax>, true},
@@ -162,9 +162,9 @@ const Word& find_word(const Piece& call) {
   for (const Word& word : operators) {
     if (word.name == call.name && word.arguments == call.arguments) return word;
   }
-  const Word* const word = std::ranges::find(functions, call.name, &Word::name);
-  if (word == std::end(functions)) {
-    fault_at(call.place, "{}", unknown_name("function", call.name, names_in(std::span(functions))));
+  const Word* const word = std::ranges::find(words, call.name, &Word::name);
+  if (word == std::end(words)) {
+    fault_at(call.place, "{}", unknown_name("function", call.name, names_in(std::span(words))));
   }
   if (word->arguments == call.arguments) return *word;
   const bool means_elementwise = call.arguments == 2 && (call.name == "max" || call.name == "min");
