@@ -2,6 +2,10 @@ include(FetchContent)
 find_package(Threads REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
+# What the static library needs where a C compiler links it.
+set(cxx_runtime_libraries ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER cxx_runtime_libraries INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+
 # Makes the target rowjit_<name> for the installed `header`, or else for a download of the release.
 # Used as headers alone, these libraries do not reach rowjit's users.
 function(rowjit_header_library name header repository tag)

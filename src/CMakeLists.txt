@@ -13,6 +13,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 add_library(rowjit_objects OBJECT
+  c/arguments.cpp
+  c/functions.cpp
+  c/named_fields.cpp
+  c/status.cpp
   codegen/expressions.cpp
   codegen/generator.cpp
   codegen/row_kernel.cpp
@@ -108,7 +112,20 @@ target_include_directories(rowjit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(rowjit PRIVATE OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 
+if(BUILD_SHARED_LIBS)
+  # The C++ structs gain members in minor releases, so each of those has its own soname.
+  set(export_list ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(rowjit PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${export_list}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  # Formulas and the default runtime last until the process ends, so dlclose must not unload them.
+  target_link_options(rowjit PRIVATE LINKER:--version-script=${export_list} LINKER:-z,nodelete)
+else()
+  target_link_libraries(rowjit INTERFACE "$<$<NOT:$<LINK_LANGUAGE:CXX>>:${cxx_runtime_libraries}>")
+endif()
+
 set_property(SOURCE runtime/runtime.cpp PROPERTY COMPILE_DEFINITIONS
              ROWJIT_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE jit/find_nvrtc.cpp PROPERTY COMPILE_DEFINITIONS
              ROWJIT_NVRTC_DIR="$<$<BOOL:${ROWJIT_NVRTC_DIR}>:${ROWJIT_NVRTC_DIR}>")
+# It must be the first to include fmt.
+set_property(SOURCE support/format.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

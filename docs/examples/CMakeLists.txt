@@ -1,6 +1,6 @@
 # A project of your own, built against an installed rowjit.
 cmake_minimum_required(VERSION 3.25)
-project(rowjit_examples LANGUAGES CXX)
+project(rowjit_examples LANGUAGES C CXX)
 
 find_package(rowjit REQUIRED)
 
@@ -9,6 +9,9 @@ target_link_libraries(inspect PRIVATE rowjit::rowjit)
 
 add_executable(formula formula.cpp)
 target_link_libraries(formula PRIVATE rowjit::rowjit)
+
+add_executable(from_c from_c.c)
+target_link_libraries(from_c PRIVATE rowjit::rowjit)
 
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
