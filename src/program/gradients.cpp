@@ -15,7 +15,7 @@ bool varies(Value value) { return varies_by_column(value.extent()); }
 
 Value product(std::optional<Value> a, Value b) { return a ? *a * b : b; }
 
-void accumulate(std::map<NodeId, Adjoint>& adjoints, Value value, const Adjoint& adjoint) {
+void add_adjoint(std::map<NodeId, Adjoint>& adjoints, Value value, const Adjoint& adjoint) {
   const auto [place, is_first] = adjoints.try_emplace(value.id, adjoint);
   if (!is_first) place->second.add(adjoint);
 }
@@ -83,7 +83,7 @@ void Adjoint::add(const Adjoint& other) {
 
 void Gradients::seed(Value output, Value gradient) {
   builder_ = output.builder;
-  if (output.type() == Type::real) accumulate(adjoints_, output, Adjoint(gradient));
+  if (output.type() == Type::real) add_adjoint(adjoints_, output, Adjoint(gradient));
 }
 
 void Gradients::propagate() {
@@ -91,7 +91,7 @@ void Gradients::propagate() {
   for (NodeId id = adjoints_.rbegin()->first + 1; id-- > 0;) {
     const Value value{builder_, id};
     if (const auto columns = unsummed_.find(id); columns != unsummed_.end()) {
-      accumulate(adjoints_, value, Adjoint(columns->second.summed_along_row()));
+      add_adjoint(adjoints_, value, Adjoint(columns->second.summed_along_row()));
     }
     if (const auto found = adjoints_.find(id); found != adjoints_.end())
       through(value, found->second);
@@ -192,7 +192,7 @@ void Gradients::through_reduction(Value state, std::size_t component, Value grad
 
 void Gradients::give(Value argument, Value user, const Adjoint& adjoint) {
   if (argument.type() != Type::real || constant_of(argument)) return;
-  accumulate(varies(user) && !varies(argument) ? unsummed_ : adjoints_, argument, adjoint);
+  add_adjoint(varies(user) && !varies(argument) ? unsummed_ : adjoints_, argument, adjoint);
 }
 
 }  // namespace rowjit::detail
