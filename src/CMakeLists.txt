@@ -48,6 +48,7 @@ add_library(rowjit_objects OBJECT
   plan/choices.cpp
   plan/intensity.cpp
   plan/planner.cpp
+  plan/row_planner.cpp
   plan/selection_planner.cpp
   plan/staging.cpp
   plan/target.cpp

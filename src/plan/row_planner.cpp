@@ -1,0 +1,410 @@
+#include "plan/row_planner.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "plan/alignment.hpp"
+#include "plan/choices.hpp"
+#include "plan/intensity.hpp"
+#include "plan/staging.hpp"
+#include "plan/vector_cost.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+// Larger blocks leave too few on an SM for one's loads to overlap another's arithmetic.
+constexpr int largest_default_block = 512;
+
+// With more of the row than this, a thread of the largest default block would spill.
+constexpr int most_row_registers = 72;
+
+// No kernel gets by with fewer, besides those for the row.
+constexpr int least_working_registers = 24;
+
+// After so many spills, this many registers go from the row to the work on it. Most spills are of
+// a register or two, and a larger step would cost the SM another block.
+constexpr int registers_for(int spills) { return spills == 0 ? 0 : 8 << (spills - 1); }
+
+// Compile time grows with the unrolled code.
+constexpr int most_default_vectors = 32;
+
+// In instructions for each byte: more than the norms and their gradients take.
+constexpr double heavy_intensity = 3.75;
+
+// For each column. With more, memory hardly counts, and unrolled code takes minutes to compile.
+constexpr int most_unrolled_instructions = 256;
+
+// The threads whose vectors make a 128-byte cache line.
+constexpr int line_threads = 8;
+
+class RowPlanner {
+ public:
+  RowPlanner(const Program& program, const Problem& problem)
+      : program_(program), problem_(problem), choices_(problem.choices) {}
+
+  KernelPlan plan() && {
+    require_valid_choices(program_, problem_);
+    choose_vectors(problem_.alignment == Alignment::shifted && !can_shift());
+    choose_storage();
+    spread_row();
+    choose_rows_per_block();
+    choose_column_loads();
+    choose_register_budget();
+    choose_staging(program_, problem_, tuning_, plan_);
+    if (problem_.spills > 0)
+      because("The first plan spilled, so this one leaves more registers free.");
+    return std::move(plan_);
+  }
+
+ private:
+  template <class... Args>
+  void because(fmt::format_string<Args...> format, Args&&... args) {
+    plan_.reasons.push_back(formatted(format, std::forward<Args>(args)...));
+  }
+
+  // Whether shifted rows can have vectors. One may straddle two groups, and only shared memory can
+  // keep sums by column. Pins that name no width count single elements there, as stored ones do.
+  bool can_shift() const {
+    if (has_groups_) return false;
+    if (program_.sum_counts().columns == 0) return true;
+    if (!choices_.vector_width && choices_ != PlanChoices{.cluster = choices_.cluster})
+      return false;
+    RowPlanner trial(program_, problem_);
+    trial.choose_vectors(false);
+    trial.choose_storage();
+    return trial.plan_.storage == Storage::registers;
+  }
+
+  void choose_vectors(bool must_not_shift) {
+    const bool is_unaligned = problem_.alignment == Alignment::unaligned || must_not_shift;
+    const int width =
+        choices_.vector_width.value_or(is_unaligned ? 1 : widest_vector(program_, problem_));
+    plan_.vector_width = width;
+    plan_.alignment = alignment_for(problem_, width);
+    if (must_not_shift && plan_.alignment == Alignment::shifted) {
+      reject("{}: {} need aligned rows, or vector_width 1", program_.name,
+             has_groups_ ? "groups of columns" : "sums over streamed rows");
+    }
+    vectors_ = std::max<std::int64_t>(1, problem_.cols / width);
+    cost_ = VectorCost(program_, width);
+
+    if (choices_.vector_width) {
+      because("The vector width is pinned.");
+    } else if (is_unaligned) {
+      because("Rows start at different offsets, so no vector suits them all.");
+    } else if (width < full_vector_width(program_)) {
+      because("Vectors of {} are the widest that divide the row.", width);
+    } else {
+      because("{} make {} bytes of the widest matrix.", counted(width, "element"), vector_bytes);
+    }
+    if (plan_.alignment == Alignment::shifted) {
+      because("Rows may start or end inside a vector, so their ends go an element at a time.");
+    }
+  }
+
+  int largest_cluster() const {
+    const bool shares_blocks = choices_.rows_per_block.value_or(1) > 1 ||
+                               choices_.threads_per_row.value_or(warp_size) < warp_size;
+    return choices_.cluster.value_or(shares_blocks ? 1 : problem_.max_cluster);
+  }
+
+  // Blocks shrink until the pinned number of them leaves the row as many registers as the work.
+  // Many matrices or sums shrink them until a thread has room for one vector of each.
+  int largest_block() const {
+    const int registers = 2 * std::max(least_working_registers, cost_.registers);
+    const int threads =
+        std::min(problem_.target->registers_per_sm / registers,
+                 problem_.target->shared_bytes_per_sm * 3 / 4 / std::max(1, cost_.sum_bytes)) /
+        choices_.blocks_per_sm.value_or(1);
+    return std::clamp(threads / warp_size * warp_size, warp_size, max_threads_per_block);
+  }
+
+  int most_threads(int limit = largest_default_block) const {
+    const int room = std::max(1, largest_block() / choices_.rows_per_block.value_or(1));
+    const int valid = room < warp_size ? static_cast<int>(std::bit_floor<unsigned>(room))
+                                       : room / warp_size * warp_size;
+    return choices_.threads_per_row.value_or(std::min(valid, limit));
+  }
+
+  // That a thread has room for, in a block with this many threads to a row.
+  int most_vectors(int threads_per_row) const {
+    const int threads = std::clamp(threads_per_row * choices_.rows_per_block.value_or(1), warp_size,
+                                   max_threads_per_block);
+    const int budget =
+        problem_.target->register_budget(threads, choices_.blocks_per_sm.value_or(1));
+    const int registers =
+        std::min(most_row_registers - registers_for(reshapings_), budget - least_working_registers);
+    const int with_sums =
+        problem_.target->shared_bytes_per_sm * 7 / 8 /
+        (choices_.blocks_per_sm.value_or(1) * threads * std::max(1, cost_.sum_bytes));
+    return std::clamp(std::min(registers / cost_.registers, with_sums), 1, most_default_vectors);
+  }
+
+  void choose_storage() {
+    const std::int64_t capacity =
+        std::int64_t{largest_cluster()} * most_threads() *
+        choices_.vectors_per_thread.value_or(most_vectors(most_threads()));
+    const bool fits = vectors_ <= capacity;
+    const bool revisits = program_.revisits_row();
+    // Streamed sums go through scratch, which is far slower than shared memory.
+    const bool should_hold = revisits || cost_.sum_bytes > 0;
+    if (choices_.storage == Storage::registers && !fits) {
+      reject("{}: storage in registers holds at most {} columns with these choices, not {}",
+             program_.name, capacity * plan_.vector_width, problem_.cols);
+    }
+    plan_.storage =
+        choices_.storage.value_or(should_hold && fits ? Storage::registers : Storage::streamed);
+
+    const Access held = cost_.sum_bytes > 0 ? Access::accumulate : Access::hold;
+    const Access streamed = revisits ? Access::read_again : Access::read_once;
+    const Access access = plan_.storage == Storage::registers ? held : streamed;
+    choose_tuning(access);
+    if (choices_.storage) {
+      because("The storage is pinned.");
+    } else if (access == held) {
+      because("The row is needed after its reduction and fits in registers, so it is read once.");
+    } else if (access == Access::read_once) {
+      because("Nothing needs the row after its reduction, so it streams past and is not held.");
+    } else {
+      because("{} can hold {} columns; this row is longer, so each pass reads it again.",
+              counted(largest_cluster(), "block"), capacity * plan_.vector_width);
+    }
+  }
+
+  void choose_tuning(Access access) {
+    // With few rows, a second matrix should not bring more blocks, which would only queue up.
+    const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
+    const int matrices = counts_one_matrix ? cost_.matrices : 1;
+    const bool sums_by_column = cost_.sum_bytes > 0 && plan_.alignment == Alignment::shifted;
+    const bool is_intense = cost_.matrices > 1 && instructions_per_byte(program_) > heavy_intensity;
+    const Traits traits{.is_weighted = cost_.column_registers > 0,
+                        .is_heavy = is_intense || sums_by_column};
+    tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
+    tuning_.thread_bytes *= matrices;
+    // Each element then takes a register, and another for its group's maximum.
+    if (has_groups_ && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
+
+    // The table's block sizes assume the table's share for each thread, and room for it.
+    const bool sums_columns = access == Access::accumulate;
+    if (choices_.vectors_per_thread || choices_.threads_per_row) {
+      tuning_.block_threads = std::min(tuning_.block_threads, sums_columns ? 256 : 512);
+      tuning_.short_row_block =
+          std::min(tuning_.short_row_block, problem_.regime == Regime::few_rows ? warp_size : 128);
+      return;
+    }
+    if (reshapings_ > 0) {
+      tuning_.block_threads = std::min(tuning_.block_threads, largest_default_block);
+    }
+    // If its sums leave room for only one block on an SM, that block should be a large one.
+    const int block_sums =
+        tuning_.thread_bytes / cost_.bytes * cost_.sum_bytes * tuning_.block_threads;
+    if (sums_columns && tuning_.block_threads < largest_default_block &&
+        2 * block_sums > problem_.target->shared_bytes_per_sm) {
+      tuning_.thread_bytes /= 2;
+      tuning_.block_threads *= 2;
+    }
+  }
+
+  void spread_row() {
+    const bool is_held = plan_.storage == Storage::registers;
+    const int limit = is_held ? largest_default_block : max_threads_per_block;
+    const int block_threads =
+        choices_.threads_per_row.value_or(std::min(tuning_.block_threads, most_threads(limit)));
+    const int wanted_vectors = choices_.vectors_per_thread.value_or(
+        std::clamp(tuning_.thread_bytes / cost_.bytes, 1, most_vectors(block_threads)));
+
+    // A row a little over a power of two gives each thread a little more, and keeps the cluster.
+    const int tolerated_vectors =
+        choices_.vectors_per_thread.value_or(wanted_vectors + wanted_vectors / 8);
+    // A block that goes round a loop anyway is better off with another tile than with short ones.
+    const int block_vectors = tuning_.tiles_per_block > 1 && !choices_.vectors_per_thread
+                                  ? (wanted_vectors + wanted_vectors / 4) * tuning_.tiles_per_block
+                                  : tolerated_vectors * tuning_.tiles_per_block;
+    const std::int64_t blocks = divide_up(vectors_, std::int64_t{block_vectors} * block_threads);
+    plan_.cluster = choices_.cluster.value_or(static_cast<int>(
+        std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(blocks), largest_cluster())));
+
+    const std::int64_t threads =
+        std::min<std::int64_t>(divide_up(vectors_, std::int64_t{wanted_vectors} * plan_.cluster),
+                               is_held && blocks > plan_.cluster ? most_threads() : block_threads);
+    plan_.threads_per_row =
+        choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
+    if (has_groups_) fit_groups();
+
+    if (is_held && cost_.sum_bytes > 0 && plan_.cluster == 1 && plan_.vector_width == 8 &&
+        problem_.regime == Regime::many_rows && choices_ == PlanChoices{}) {
+      fill_summing_block(wanted_vectors);
+    }
+
+    const std::int64_t row_threads = std::int64_t{plan_.threads_per_row} * plan_.cluster;
+    const std::int64_t share = divide_up(vectors_, row_threads);
+    plan_.tiles = is_held ? 1 : divide_up(share, tolerated_vectors);
+    plan_.vectors_per_thread =
+        choices_.vectors_per_thread.value_or(static_cast<int>(divide_up(share, plan_.tiles)));
+
+    because("With {} rows, {} of {} to a row gives each thread {}{}.",
+            problem_.regime == Regime::few_rows ? "few" : "many", counted(plan_.cluster, "block"),
+            counted(plan_.threads_per_row, "thread"), counted(share, "vector"),
+            plan_.tiles > 1 ? formatted(", {} at a time", plan_.vectors_per_thread) : "");
+  }
+
+  void fit_groups() {
+    const auto each = static_cast<int>(group_columns / plan_.vector_width);
+    if (choices_.threads_per_row && plan_.threads_per_row % each != 0) {
+      reject("{}: threads_per_row must be a multiple of the {} that share a group", program_.name,
+             each);
+    }
+    plan_.threads_per_row = static_cast<int>(divide_up(plan_.threads_per_row, each)) * each;
+  }
+
+  // A block that sums columns has its SM to itself. With 16-bit rows its turns are long, and it
+  // cannot afford to leave a quarter of its vectors unused.
+  void fill_summing_block(int wanted_vectors) {
+    const int block = tuning_.short_row_block;
+    const int rows = block / plan_.threads_per_row;
+    const std::int64_t room = std::int64_t{block} * wanted_vectors;
+    if (plan_.threads_per_row <= warp_size) {
+      // Two half blocks overlap their turns.
+      if (rows * vectors_ < room && vectors_ > 2 * plan_.threads_per_row)
+        tuning_.short_row_block /= 2;
+    } else if (rows * vectors_ < room * 3 / 4) {
+      // One more vector for each thread may seat more rows.
+      const int threads = block / (rows + 1) / warp_size * warp_size;
+      const int vectors = std::min(wanted_vectors + 1, most_vectors(block));
+      if (vectors_ <= std::int64_t{threads} * vectors) plan_.threads_per_row = threads;
+    }
+  }
+
+  // Up to a whole number of warps, or to a part of one that shuffles can span.
+  int round_threads(int threads) const {
+    if (threads >= warp_size || plan_.cluster > 1) {
+      return static_cast<int>(divide_up(threads, warp_size)) * warp_size;
+    }
+    // A row's threads should cover a whole line in one access, if the row is that long.
+    const auto line = static_cast<int>(std::min<std::int64_t>(vectors_, line_threads));
+    const auto to_fill_warp =
+        static_cast<int>(divide_up(warp_size, choices_.rows_per_block.value_or(warp_size)));
+    const int wanted = std::max({threads, line, to_fill_warp});
+    return std::min(static_cast<int>(std::bit_ceil<unsigned>(wanted)), most_threads());
+  }
+
+  void choose_rows_per_block() {
+    const auto thread_sums =
+        static_cast<int>(divide_up(column_sum_bytes(program_, plan_), plan_.threads_per_row));
+    const int with_sums = problem_.target->shared_bytes_per_sm /
+                          std::max(1, thread_sums * choices_.blocks_per_sm.value_or(1));
+    const int block = std::min({tuning_.short_row_block, largest_block(),
+                                std::max(warp_size, with_sums / warp_size * warp_size)});
+    const int several = std::max(1, block / plan_.threads_per_row);
+    plan_.rows_per_block = choices_.rows_per_block.value_or(plan_.cluster > 1 ? 1 : several);
+    const int threads = threads_per_block(plan_);
+    if (threads % warp_size != 0 || threads > max_threads_per_block) {
+      reject(
+          "{}: threads_per_row {} and rows_per_block {} make a block of {}; it must have a "
+          "multiple of {} threads, up to {}",
+          program_.name, plan_.threads_per_row, plan_.rows_per_block, threads, warp_size,
+          max_threads_per_block);
+    }
+    if (plan_.rows_per_block > 1 && !choices_.rows_per_block) {
+      because("Rows are short, so {} share a block.", plan_.rows_per_block);
+    }
+  }
+
+  // A load at the use comes after the exchange, where nothing hides its latency.
+  void choose_column_loads() {
+    const int registers = plan_.vectors_per_thread * cost_.column_registers;
+    const int with_row = registers + plan_.vectors_per_thread * cost_.registers;
+    const int budget = problem_.target->register_budget(threads_per_block(plan_),
+                                                        choices_.blocks_per_sm.value_or(1));
+    plan_.holds_columns =
+        plan_.storage == Storage::registers && registers > 0 &&
+        plan_.alignment != Alignment::shifted && shortfalls_ == 0 &&
+        with_row <= std::min(tuning_.holding_registers, budget - least_working_registers);
+    if (plan_.holds_columns) because("The per-column inputs are small, so they load with the row.");
+  }
+
+  void choose_register_budget() {
+    const Target& target = *problem_.target;
+    const int threads = threads_per_block(plan_);
+    const int row_registers =
+        plan_.vectors_per_thread *
+        (cost_.registers + (plan_.holds_columns ? cost_.column_registers : 0));
+    // The working registers have room for one per-column vector on its way, but not for two.
+    const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
+    const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
+    const int wanted =
+        row_registers + column_registers + tuning_.working_registers + registers_for(shortfalls_);
+    const int sum_bytes = column_sum_bytes(program_, plan_);
+    const int with_sums = target.shared_bytes_per_sm / std::max(1, sum_bytes);
+    plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(
+        std::max(1, std::min(target.resident_blocks(threads, wanted), with_sums)));
+    if (plan_.blocks_per_sm > with_sums) {
+      reject(
+          "{}: with these choices, a block's column sums take {} bytes of shared memory; an SM has "
+          "{} for {}",
+          program_.name, sum_bytes, target.shared_bytes_per_sm,
+          counted(plan_.blocks_per_sm, "block"));
+    }
+    if (sum_bytes > 0) {
+      because("A block takes row after row, and sums their columns in {} bytes of shared memory.",
+              sum_bytes);
+    }
+    const int budget = target.register_budget(threads, plan_.blocks_per_sm);
+    if (budget == 0) {
+      reject("{}: blocks_per_sm is {}, but an SM has room for {} of {} threads", program_.name,
+             plan_.blocks_per_sm, counted(target.resident_blocks(threads, 1), "block"), threads);
+    }
+    if (row_registers >= budget) {
+      reject(
+          "{}: vectors_per_thread {} takes {} registers, but {} of {} threads on an SM leave a "
+          "thread {}",
+          program_.name, plan_.vectors_per_thread, row_registers,
+          counted(plan_.blocks_per_sm, "block"), threads, budget);
+    }
+    because("The row takes {} of a thread's registers; a budget of {} fits {} on an SM.",
+            row_registers, budget, counted(plan_.blocks_per_sm, "block"));
+  }
+
+  const Program& program_;
+  const Problem& problem_;
+  const PlanChoices& choices_;
+  const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
+  // Whether one form of an invariant kernel spills must not decide the order of its sums.
+  const int reshapings_ = problem_.batch_invariant ? 0 : shortfalls_;
+  const bool has_groups_ = !program_.group_maxima().empty();
+  KernelPlan plan_;
+  std::int64_t vectors_ = 0;
+  VectorCost cost_;
+  Tuning tuning_{};
+};
+
+}  // namespace
+
+KernelPlan plan_rows(const Program& program, const Problem& problem) {
+  const int instructions = instructions_per_column(program);
+  if (instructions <= most_unrolled_instructions || problem.choices != PlanChoices{}) {
+    return RowPlanner(program, problem).plan();
+  }
+  Problem rolled = problem;
+  rolled.choices = {.storage = Storage::streamed, .vectors_per_thread = 1};
+  if (instructions > 4 * most_unrolled_instructions) rolled.choices.vector_width = 1;
+  KernelPlan plan = RowPlanner(program, rolled).plan();
+  plan.reasons.insert(
+      plan.reasons.begin(),
+      formatted("A column takes about {} instructions, which pins a plan with short code.",
+                instructions));
+  return plan;
+}
+
+int column_sum_bytes(const Program& program, const Plan& plan) {
+  if (plan.storage == Storage::streamed) return 0;
+  // As in templates/rowjit/shifted_sums.cuh.
+  const int more_if_shifted =
+      plan.alignment == Alignment::shifted ? plan.vectors_per_thread + 4 : 0;
+  return VectorCost(program, plan.vector_width).sum_bytes * plan.rows_per_block *
+         (plan.vectors_per_thread * plan.threads_per_row + more_if_shifted);
+}
+
+}  // namespace rowjit::detail

@@ -1,0 +1,10 @@
+// Plans for all programs but selections.
+#pragma once
+
+#include "plan/planner.hpp"
+
+namespace rowjit::detail {
+
+KernelPlan plan_rows(const Program& program, const Problem& problem);
+
+}  // namespace rowjit::detail
