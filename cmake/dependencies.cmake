@@ -38,7 +38,8 @@ find_path(ROWJIT_CUDA_INCLUDE_DIR cudaTypedefs.h HINTS ${cuda_roots} PATH_SUFFIX
 find_path(ROWJIT_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${cuda_roots} PATH_SUFFIXES include)
 # A wheel is used elsewhere, so it must not remember where its build found NVRTC.
 if(NOT SKBUILD)
-  find_path(ROWJIT_NVRTC_DIR libnvrtc.so.13 HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
+  find_path(ROWJIT_NVRTC_DIR NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS ${cuda_roots}
+            PATH_SUFFIXES lib64 lib)
 endif()
 if(NOT ROWJIT_CUDA_INCLUDE_DIR OR NOT ROWJIT_NVRTC_INCLUDE_DIR)
   message(FATAL_ERROR "The CUDA headers (cuda.h, nvrtc.h) were not found. Pass "

@@ -100,7 +100,9 @@ else()
               ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 endif()
 
+add_subdirectory(c)
 add_subdirectory(install)
+add_subdirectory(sanitized)
 
 # Compile
 

@@ -17,7 +17,7 @@ set_up_python
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
 echo "clang-format"
-files '*.cpp' '*.hpp' '*.cuh' | xargs -0 clang-format-14 --dry-run --Werror
+files '*.cpp' '*.hpp' '*.cuh' '*.c' '*.h' | xargs -0 clang-format-14 --dry-run --Werror
 
 echo "ruff and mypy"
 "$python" -m ruff check .

@@ -56,6 +56,7 @@ set_up_compiler() {
     if ! is_at_least "$(g++ -dumpversion)" 12; then
       has g++-12 || install_packages g++-12/gcc-toolset-12/gcc
       CXX=g++-12
+      export CC=gcc-12
     fi
   fi
   export CXX
@@ -95,6 +96,9 @@ set_up_tests() {
   has_header catch2/catch.hpp || has_header catch2/catch_all.hpp || needs+=(catch2/catch-devel/catch2)
   "$CXX" -fsanitize=address,undefined -x c++ - -o /dev/null <<<'int main() {}' 2>/dev/null ||
     needs+=(g++/libasan/gcc g++/libubsan/gcc)
+  "$CXX" -fsanitize=thread -x c++ - -o /dev/null <<<'int main() {}' 2>/dev/null ||
+    needs+=(g++/libtsan/gcc)
+  has pkg-config || needs+=(pkg-config/pkgconf-pkg-config/pkgconf)
   install_packages "${needs[@]}"
   "$python" -c 'import numpy, pytest' 2>/dev/null || pip_install numpy pytest
 }

@@ -1,6 +1,3 @@
-add_subdirectory(../c c)
-add_subdirectory(../sanitized sanitized)
-
 set(with_tools ${CMAKE_COMMAND} -E env CMAKE=${CMAKE_COMMAND} CXX=${CMAKE_CXX_COMPILER} bash)
 rowjit_test(host.install ${with_tools} ${CMAKE_CURRENT_SOURCE_DIR}/installed.sh
             ${PROJECT_BINARY_DIR})
