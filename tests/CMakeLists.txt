@@ -139,7 +139,7 @@ target_link_libraries(gpu_tests PRIVATE kernel_cases rowjit_gpu)
 foreach(topic IN LISTS kernel_topics ITEMS machine)
   rowjit_test(emulated.${topic} emulated_tests [${topic}])
 endforeach()
-foreach(topic IN LISTS kernel_topics ITEMS launch size soak)
+foreach(topic IN LISTS kernel_topics ITEMS launch size soak more_invariance)
   rowjit_test(gpu.${topic} gpu_tests [${topic}])
 endforeach()
 # It reads how much of the GPU's memory is in use.
