@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the formatters' checks and the linters. Run tools/test.sh first: clang-tidy needs its build.
+# Runs the formatters' checks and the linters. Run tools/test.sh first: this needs its build.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 cd "$root"
@@ -12,6 +12,7 @@ has clang-tidy-22 || needs+=(clang-tidy-22)
 has git || needs+=(git)
 install_packages "${needs[@]}"
 pip_install ruff==0.14.0 mypy==1.18.2 numpy
+set_up
 set_up_python
 
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
@@ -35,9 +36,12 @@ tidy() {
 }
 export -f tidy
 export sanitizer_headers
-files '*.cpp' ':!src/python' | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build "$0"'
+# clang-tidy needs a command for each file, and cannot read g++'s precompiled headers.
+cmake -S . -B build/lint -DCUDAToolkit_ROOT="$cuda_root" -DROWJIT_BUILD_TESTS=ON \
+  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
+files '*.cpp' ':!src/python' | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build/lint "$0"'
 
-# pip builds the Python module, so build/ has no commands for it.
+# pip builds the Python module, so there are no commands for it.
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 tidy src/python/*.cpp -- -std=c++20 -Iinclude -isystem "$(python_include_dir)" \
   -isystem "$packages/nanobind/include" -isystem "$packages/torch/include/ATen"

@@ -112,9 +112,13 @@ set_up_old_nvrtc() {
 
 python_include_dir() { "$python" -c 'import sysconfig; print(sysconfig.get_path("include"))'; }
 
+set_up_python_headers() {
+  [ -f "$(python_include_dir)/Python.h" ] || install_packages python3-dev/python3-devel/python
+}
+
 # For testing and linting the Python package. PyTorch is the oldest release that it supports.
 set_up_python() {
-  [ -f "$(python_include_dir)/Python.h" ] || install_packages python3-dev/python3-devel/python
+  set_up_python_headers
   pip_install --no-compile build matplotlib nanobind pytest torch==2.11.0 transformers==5.17.0
 }
 
@@ -124,8 +128,10 @@ set_up() {
   set_up_cuda
 }
 
-# Builds a target in build/. Further arguments go to CMake.
+# Builds a target in build/. Further arguments, and those in $CMAKE_ARGS, go to CMake.
 build() {
-  cmake -S "$root" -B "$root/build" -DCUDAToolkit_ROOT="$cuda_root" "${@:2}"
+  local more
+  read -ra more <<<"${CMAKE_ARGS:-}"
+  cmake -S "$root" -B "$root/build" -DCUDAToolkit_ROOT="$cuda_root" "${more[@]}" "${@:2}"
   cmake --build "$root/build" --parallel "$(nproc)" --target "$1"
 }

@@ -65,9 +65,7 @@ def make_model(options: argparse.Namespace) -> torch.nn.Module:
     )
     torch.manual_seed(0)
     with torch.device("cuda"):
-        model: torch.nn.Module = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
-            config, dtype=torch.bfloat16
-        )
+        model: torch.nn.Module = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     return model.train()
 
 
