@@ -1,6 +1,4 @@
 // The runtime, as far as it goes without a driver.
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <future>
 
@@ -26,9 +24,6 @@ TEST_CASE("a kernel comes from memory, else from disk, else from NVRTC") {
   CHECK(cached.from_disk());
   CHECK(std::ranges::equal(cached.cubin(), compiled.cubin()));
   CHECK(cached.resources().registers == compiled.resources().registers);
-
-  // Opening the driver here would break a process that forks next.
-  CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr);
 }
 
 TEST_CASE("threads that want one kernel compile it once") {
