@@ -170,3 +170,16 @@ def test_doctor_judges_a_cache_only_host_by_its_folders(host, small_cache):
     result = host.run("doctor")
     assert result.returncode == 1
     assert "no usable folder holds a kernel" in result.stdout
+
+
+def test_doctor_counts_only_the_entries_that_a_launch_would_trust(host, small_cache):
+    folder = shutil.copytree(small_cache, host.folder / "unpacked")
+    (entry,) = folder.iterdir()
+    entry.chmod(0o666)
+    host.serve_from(folder)
+    result = host.run("doctor")
+    assert result.returncode == 1
+    assert "holds 0 kernels and 1 that another user could have written" in result.stdout
+
+    host.set(ROWJIT_TRUST_SHARED_CACHE=1)
+    assert "holds 1 kernel\n" in host("doctor")

@@ -27,7 +27,12 @@ std::string examine_nvrtc() {
   return formatted("{} at {}, and it compiles", info.version, info.library.string());
 }
 
-// Adds the number of its sound entries to `kernels`.
+bool is_trusted(const std::filesystem::path& file) {
+  struct stat status {};
+  return stat(file.c_str(), &status) == 0 && detail::other_writers(file, status).empty();
+}
+
+// Adds the number of its usable entries to `kernels`.
 std::string examine_folder(const std::filesystem::path& dir, bool is_written, bool trusts_others,
                            std::int64_t& kernels) {
   if (is_written) detail::make_folders(dir, detail::own_folder_mode);
@@ -37,14 +42,24 @@ std::string examine_folder(const std::filesystem::path& dir, bool is_written, bo
                                 reporter);
   if (alone.folders().empty()) detail::fail(ErrorKind::io, "{}", trouble);
   if (is_written) const detail::PendingFile trial(dir / "doctor", "trial");
-  const std::vector<CacheEntry> entries = list_cache(dir);
-  const auto sound = std::ranges::count(entries, "", &CacheEntry::problem);
-  kernels += sound;
-  return formatted("{} is {}, and holds {}{}", dir.string(), is_written ? "writable" : "only read",
-                   detail::counted(sound, "kernel"),
-                   sound < std::ssize(entries)
-                       ? formatted(" and {} damaged or unreadable", std::ssize(entries) - sound)
-                       : "");
+  std::int64_t usable = 0;
+  std::int64_t faulty = 0;
+  std::int64_t untrusted = 0;
+  for (const CacheEntry& entry : list_cache(dir)) {
+    if (!entry.problem.empty()) {
+      ++faulty;
+    } else {
+      ++(trusts_others || is_trusted(entry.file) ? usable : untrusted);
+    }
+  }
+  kernels += usable;
+  const auto besides = [](std::int64_t count, std::string_view kind) {
+    return count > 0 ? formatted(" and {} {}", count, kind) : "";
+  };
+  return formatted("{} is {}, and holds {}{}{}", dir.string(),
+                   is_written ? "writable" : "only read", detail::counted(usable, "kernel"),
+                   besides(faulty, "damaged or unreadable"),
+                   besides(untrusted, "that another user could have written"));
 }
 
 std::string examine_driver() {
