@@ -28,8 +28,7 @@ enum class Extent {
 constexpr std::int64_t group_columns = 128;
 
 // A call has the optional tensors that it passes, and the optional numbers that differ from their
-// defaults. A Request has them as its options say, or else
-// as is usual.
+// defaults. A Request has them as its options say, or else as is usual.
 enum class Presence { required, usually_present, usually_absent };
 
 struct Operand {

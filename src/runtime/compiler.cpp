@@ -32,7 +32,7 @@ Compiler::Result Compiler::compile(const Blueprint& blueprint) const {
   if (Result known = slot.result.lock()) return known;
 
   Result result = std::make_shared<const DiskCache::Result>(
-      settings_.cache_only ? read_only(blueprint.spec, digest)
+      settings_.cache_only ? read_or_refuse(blueprint.spec, digest)
                            : read_or_compile(blueprint, job, digest));
   slot.result = result;
   lock.lock();
@@ -40,7 +40,7 @@ Compiler::Result Compiler::compile(const Blueprint& blueprint) const {
   return result;
 }
 
-DiskCache::Result Compiler::read_only(const Spec& spec, const std::string& digest) const {
+DiskCache::Result Compiler::read_or_refuse(const Spec& spec, const std::string& digest) const {
   const int driver = DriverLibrary::version_if_any().value_or(std::numeric_limits<int>::max());
   if (auto found = disk_.find_any(digest, driver / 1000)) return std::move(*found);
 

@@ -36,7 +36,7 @@ class Compiler {
     Result::weak_type result;
   };
 
-  DiskCache::Result read_only(const Spec& spec, const std::string& digest) const;
+  DiskCache::Result read_or_refuse(const Spec& spec, const std::string& digest) const;
   DiskCache::Result read_or_compile(const Blueprint& blueprint, const CompileJob& job,
                                     const std::string& digest) const;
 
