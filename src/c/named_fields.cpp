@@ -1,6 +1,5 @@
 #include "c/named_fields.hpp"
 
-#include <charconv>
 #include <functional>
 #include <map>
 
@@ -39,18 +38,9 @@ ByName<Text> settings_by_name(Text what, const rowjit_setting* settings, std::si
 
 template <class Integer>
 Integer parse_whole(Text name, Text text) {
-  Integer number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    reject("{} must be a whole number within {} bits, not {}", name, 8 * sizeof(Integer),
-           quote(text));
-  }
-  return number;
-}
-
-template <class Enum, Enum... values>
-Enum parse_one_of(Text name, Text text) {
-  return entry_named(name, ByName<Enum>{{std::string(name_of(values)), values}...}, text);
+  if (const auto number = number_in<Integer>(text)) return *number;
+  reject("{} must be a whole number within {} bits, not {}", name, 8 * sizeof(Integer),
+         quote(text));
 }
 
 Text verbatim(Text /*name*/, Text text) { return text; }
@@ -75,17 +65,14 @@ ByName<Setter> setters_of(RuntimeOptions& options) {
 
 ByName<Setter> setters_of(Request& request) {
   const auto dtype = [](Text /*name*/, Text text) { return parse_dtype(text); };
-  const auto alignment =
-      parse_one_of<Alignment, Alignment::aligned, Alignment::shifted, Alignment::unaligned>;
-  const auto storage = parse_one_of<Storage, Storage::registers, Storage::streamed>;
   ByName<Setter> setters{{"op", into(request.op, verbatim)},
                          {"cols", into(request.cols, parse_whole<std::int64_t>)},
                          {"dtype", into(request.dtype, dtype)},
                          {"rows", into(request.rows, parse_whole<std::int64_t>)},
-                         {"alignment", into(request.alignment, alignment)},
+                         {"alignment", into(request.alignment, parse_alignment)},
                          {"arch", into(request.arch, verbatim)},
                          {"batch_invariant", into(request.batch_invariant, parse_flag)},
-                         {"plan.storage", into(request.plan.storage, storage)}};
+                         {"plan.storage", into(request.plan.storage, parse_storage)}};
   for (const auto& [name, member] : integer_pins) {
     setters[formatted("plan.{}", name)] = into(request.plan.*member, parse_whole<int>);
   }

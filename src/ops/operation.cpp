@@ -1,12 +1,12 @@
 #include "ops/operation.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "program/numbers.hpp"
 #include "program/rewrite.hpp"
 #include "support/errors.hpp"
+#include "support/parse.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -45,13 +45,11 @@ Setting parse_setting(const Operation& operation, const Operand& operand, const 
 
 std::int64_t compiled_number(const Operation& operation, const Operand& operand,
                              const std::string& text) {
-  std::int64_t number = 0;
-  const char* const end = text.data() + text.size();
-  if (const auto result = std::from_chars(text.data(), end, number);
-      result.ptr != end || result.ec != std::errc{}) {
+  const auto number = number_in<std::int64_t>(text);
+  if (!number) {
     reject("{}: option {} takes a whole number, not {}", operation.name, operand.name, quote(text));
   }
-  return bind_number(operation, operand, number).integer;
+  return bind_number(operation, operand, *number).integer;
 }
 
 void require_complete(const Operation& operation, const Signature& signature) {

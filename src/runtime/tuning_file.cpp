@@ -75,18 +75,14 @@ std::string gpu_named_in(const fs::path& file) {
 
 void read_pin(PlanChoices& pins, const std::string& name, const Json& value) {
   if (name == "storage") {
-    for (const Storage storage : {Storage::registers, Storage::streamed}) {
-      if (value == name_of(storage)) pins.storage = storage;
-    }
-    if (!pins.storage) reject("storage must be registers or streamed");
+    pins.storage = parse_storage(name, value.is_string() ? value.get<std::string>() : value.dump());
     return;
   }
-  const auto* const pin = std::ranges::find(integer_pins, name, &IntegerPin::name);
-  if (pin == integer_pins.end()) reject("{}", unknown_name("plan choice", name, pin_names()));
+  const IntegerPin& pin = integer_pins[index_of_name("plan choice", name, pin_names())];
   if (!value.is_number_unsigned() || !std::in_range<int>(value.get<std::uint64_t>())) {
     reject("{} must be a count, not {}", name, quote(value.dump()));
   }
-  pins.*pin->member = value.get<int>();
+  pins.*pin.member = value.get<int>();
 }
 
 }  // namespace

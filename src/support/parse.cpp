@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
+
+std::size_t index_of_name(std::string_view what, std::string_view name,
+                          const std::vector<std::string>& known) {
+  const auto found = std::ranges::find(known, name);
+  if (found == known.end()) reject("{}", unknown_name(what, name, known));
+  return static_cast<std::size_t>(found - known.begin());
+}
 
 bool parse_flag(std::string_view what, std::string_view text) {
   constexpr std::array<std::string_view, 8> words{"0",  "1",   "false", "true",

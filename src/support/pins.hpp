@@ -1,10 +1,12 @@
-// The members of PlanChoices by name, for the places that read or write them as text.
+// Alignments and the members of PlanChoices by name, for the places that read or write them as
+// text.
 #pragma once
 
 #include <array>
 #include <string_view>
 
 #include "rowjit/plan.hpp"
+#include "support/parse.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -39,6 +41,19 @@ inline std::vector<std::string> pin_names() {
   std::vector<std::string> names = names_in(integer_pins);
   names.emplace_back("storage");
   return names;
+}
+
+template <auto... values>
+auto parse_one_of(std::string_view what, std::string_view text) {
+  return std::array{values...}[index_of_name(what, text, {std::string(name_of(values))...})];
+}
+
+inline Storage parse_storage(std::string_view what, std::string_view text) {
+  return parse_one_of<Storage::registers, Storage::streamed>(what, text);
+}
+
+inline Alignment parse_alignment(std::string_view what, std::string_view text) {
+  return parse_one_of<Alignment::aligned, Alignment::shifted, Alignment::unaligned>(what, text);
 }
 
 }  // namespace rowjit::detail

@@ -1,7 +1,6 @@
 #include "cli/kernel_options.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "rowjit/formula.hpp"
@@ -16,21 +15,11 @@ using detail::integer_pins;
 using detail::quote;
 using detail::reject;
 
+// A plus sign may come first.
 template <class T>
-std::optional<T> parse_whole(std::string_view text) {
+std::optional<T> signed_number_in(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc{} && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
-
-template <class Enum>
-Enum parse_enum(std::string_view what, std::string_view text, const std::vector<Enum>& values) {
-  std::vector<std::string> names;
-  names.reserve(values.size());
-  for (const Enum value : values) names.emplace_back(name_of(value));
-  return values[index_of_name(what, text, names)];
+  return detail::number_in<T>(text);
 }
 
 void pin(PlanChoices& choices, const std::string& name, const std::string& text) {
@@ -41,7 +30,7 @@ void pin(PlanChoices& choices, const std::string& name, const std::string& text)
     reject("{} is pinned twice", name);
   }
   if (is_storage) {
-    choices.storage = parse_enum<Storage>("storage", text, {Storage::registers, Storage::streamed});
+    choices.storage = detail::parse_storage("storage", text);
     return;
   }
   const std::int64_t value = parse_integer(name, text);
@@ -131,10 +120,7 @@ KernelChoice KernelOptions::base() const {
   if (!rows.empty()) request.rows = parse_integer("rows", rows);
   request.arch = arch;
   request.batch_invariant = batch_invariant;
-  if (!alignment.empty()) {
-    request.alignment = parse_enum<Alignment>(
-        "alignment", alignment, {Alignment::aligned, Alignment::shifted, Alignment::unaligned});
-  }
+  if (!alignment.empty()) request.alignment = detail::parse_alignment("alignment", alignment);
   return choice;
 }
 
@@ -161,19 +147,19 @@ KernelChoice KernelOptions::one() const {
 
 bool is_formula_file(std::string_view op) { return detail::lowercase(op).ends_with(".row"); }
 
-bool is_number(std::string_view text) { return parse_whole<double>(text).has_value(); }
+bool is_number(std::string_view text) { return signed_number_in<double>(text).has_value(); }
 
 std::string op_name(const Request& request) { return operation(request.op).name; }
 
 std::int64_t parse_integer(std::string_view what, std::string_view text) {
-  const auto value = parse_whole<std::int64_t>(text);
+  const auto value = signed_number_in<std::int64_t>(text);
   if (!value) reject("{} must be a whole number within 64 bits, not {}", what, quote(text));
   return *value;
 }
 
 Number parse_number(std::string_view what, std::string_view text) {
-  if (const auto integer = parse_whole<std::int64_t>(text)) return *integer;
-  if (const auto real = parse_whole<double>(text)) return *real;
+  if (const auto integer = signed_number_in<std::int64_t>(text)) return *integer;
+  if (const auto real = signed_number_in<double>(text)) return *real;
   reject("{} must be a number, not {}", what, quote(text));
 }
 
@@ -183,13 +169,6 @@ std::pair<std::string, std::string> split_assignment(std::string_view what, std:
     reject("{} takes NAME=VALUE, not {}", what, quote(text));
   }
   return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
-}
-
-std::size_t index_of_name(std::string_view what, std::string_view name,
-                          const std::vector<std::string>& known) {
-  const auto found = std::ranges::find(known, name);
-  if (found == known.end()) reject("{}", detail::unknown_name(what, name, known));
-  return static_cast<std::size_t>(found - known.begin());
 }
 
 const Operand& operand_named(const OperationInfo& info, std::string_view name) {

@@ -9,8 +9,11 @@
 #include <vector>
 
 #include "rowjit/request.hpp"
+#include "support/parse.hpp"
 
 namespace rowjit::tools {
+
+using detail::index_of_name;
 
 using Number = std::variant<double, std::int64_t>;
 
@@ -72,8 +75,6 @@ std::string op_name(const Request& request);
 std::int64_t parse_integer(std::string_view what, std::string_view text);
 Number parse_number(std::string_view what, std::string_view text);
 std::pair<std::string, std::string> split_assignment(std::string_view what, std::string_view text);
-std::size_t index_of_name(std::string_view what, std::string_view name,
-                          const std::vector<std::string>& known);
 
 const Operand& operand_named(const OperationInfo& info, std::string_view name);
 
