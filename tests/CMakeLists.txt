@@ -8,6 +8,8 @@ endif()
 
 # The tests' own code is large and runs briefly, so optimizing it would cost more than it saves.
 add_compile_options(-O0)
+# Their files reuse names.
+set(CMAKE_UNITY_BUILD OFF)
 
 add_library(rowjit_testing STATIC common/main.cpp common/random_formulas.cpp common/temp_dir.cpp)
 target_include_directories(rowjit_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -48,6 +50,7 @@ rowjit_test_program(host_tests
   runtime/runtime_test.cpp
   support/parse_test.cpp
   support/support_test.cpp)
+target_precompile_headers(host_tests PRIVATE common/catch.hpp <filesystem> <fmt/core.h>)
 rowjit_test(host host_tests)
 
 # Linking the mock makes it the libcuda.so.1 that rowjit finds.
@@ -123,6 +126,8 @@ list(TRANSFORM kernel_topics REPLACE ".+" "kernels/\\0_test.cpp" OUTPUT_VARIABLE
 add_library(kernel_cases OBJECT kernels/harness.cpp ${kernel_sources})
 target_link_libraries(kernel_cases PUBLIC rowjit_testing)
 set_property(SOURCE kernels/harness.cpp emulator/machine.cpp PROPERTY COMPILE_OPTIONS -O1)
+target_precompile_headers(kernel_cases PRIVATE kernels/harness.hpp)
+set_property(SOURCE kernels/harness.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 
 rowjit_test_program(emulated_tests emulator/device.cpp emulator/machine.cpp
                     emulator/machine_test.cpp)
