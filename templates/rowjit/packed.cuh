@@ -18,7 +18,7 @@ struct Packed {
   };
   Words bits;
 
-  static constexpr u32 shift_of(u32 element) { return element % per_word * 8 * sizeof(T); }
+  static ROWJIT_DEVICE u32 shift_of(u32 element) { return element % per_word * 8 * sizeof(T); }
 
   // `source` must be aligned to the vector's size, or to 16 bytes if that is less.
   static ROWJIT_DEVICE Packed load(const T* source) {

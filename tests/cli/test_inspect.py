@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +16,15 @@ COMMANDS = ["ops", "source", "explain", "precompile", "run", "bench", "tune", "c
 def test_help(cli, command):
     assert command in cli("--help")
     assert f"Example:\n  rowjit {command}" in cli(command, "--help")
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+def test_nvcc_compiles_the_source(cli):
+    cli("source", *KERNEL, "-o", "softmax.cu")
+    templates = Path(__file__).parents[2] / "templates"
+    command = ["nvcc", "-std=c++20", "-arch=sm_90a", "-I", templates, "-cubin", "softmax.cu"]
+    subprocess.run(command, cwd=cli.folder, check=True)
+    assert b"rowjit_softmax" in (cli.folder / "softmax.cubin").read_bytes()
 
 
 def test_ops(cli):
