@@ -50,7 +50,7 @@ rowjit_test_program(host_tests
   runtime/runtime_test.cpp
   support/parse_test.cpp
   support/support_test.cpp)
-target_precompile_headers(host_tests PRIVATE common/catch.hpp <filesystem> <fmt/core.h>)
+target_precompile_headers(host_tests PRIVATE common/catch.hpp <filesystem>)
 rowjit_test(host host_tests)
 
 # Linking the mock makes it the libcuda.so.1 that rowjit finds.

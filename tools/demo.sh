@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 set_up
-build rowjit_cli
+build all -DROWJIT_BUILD_TESTS=OFF
 
 cd "$root"
 step() { printf '\n$ %s\n' "$*"; "$@"; }

@@ -71,7 +71,7 @@ typedef struct rowjit_kernel rowjit_kernel;
 
 // NOLINTEND(modernize-use-using)
 
-// Such as "0.1.0".
+// Such as "0.2.0".
 const char* rowjit_version(void);
 
 // The message of this thread's latest failure, or "". It lasts until the thread's next failure.

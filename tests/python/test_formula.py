@@ -270,6 +270,8 @@ def test_errors_give_the_place(tmp_path):
     (tmp_path / "bad.row").write_text(text)
     with pytest.raises(ValueError, match="bad.row:2:13: unknown name"):
         rj.formula(tmp_path / "bad.row")
+    with pytest.raises(ValueError, match="pass a file as a pathlib.Path"):
+        rj.formula("gated.row")
     with pytest.raises(FileNotFoundError):
         rj.formula(tmp_path / "absent.row")
 

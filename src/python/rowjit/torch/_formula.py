@@ -109,6 +109,9 @@ def formula(text: str | os.PathLike[str], name: str = _DEFAULT_NAME) -> Formula:
     `name` starts the messages of errors. A file's formula is by default named after the file.
     """
     if isinstance(text, str):
+        # No formula's text is a single word.
+        if text.lower().endswith(".row") and len(text.split()) == 1:
+            raise ValueError(f"formula: {text!r} is taken as text; pass a file as a pathlib.Path")
         return _parse(text.encode(), name)
     if not isinstance(text, os.PathLike):
         raise TypeError(
