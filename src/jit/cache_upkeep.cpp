@@ -26,32 +26,21 @@ struct OwnFile {
   bool is_entry;
 };
 
-// Calls `visit(file, key)` for each file whose name starts as that of an entry.
-template <class Visit>
-void for_each_keyed_file(const fs::path& dir, Visit visit) {
-  std::error_code error;
-  for (fs::directory_iterator at(dir, error), end; !error && at != end; at.increment(error)) {
-    if (const auto key = detail::CacheKey::in_file_name(at->path().filename().native())) {
-      visit(at->path(), *key);
-    }
-  }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    detail::fail(ErrorKind::io, "cannot list {}: {}", dir.string(), error.message());
-  }
-}
-
 std::vector<OwnFile> own_files(const fs::path& dir) {
   std::vector<OwnFile> files;
-  for_each_keyed_file(dir, [&](const fs::path& path, const detail::CacheKey& key) {
-    const std::string ending = path.filename().string().substr(key.file_name().size());
+  for (const fs::path& path : detail::list_folder(dir)) {
+    const std::string name = path.filename();
+    const auto key = detail::CacheKey::in_file_name(name);
+    if (!key) continue;
+    const std::string ending = name.substr(key->file_name().size());
     const bool is_own = ending.empty() || ending == detail::FileLock::suffix ||
                         detail::PendingFile::is_ending(ending);
     std::error_code has_no_size;
     std::error_code vanished;
-    OwnFile file{path, key, fs::file_size(path, has_no_size), fs::last_write_time(path, vanished),
+    OwnFile file{path, *key, fs::file_size(path, has_no_size), fs::last_write_time(path, vanished),
                  ending.empty()};
     if (is_own && !has_no_size && !vanished) files.push_back(std::move(file));
-  });
+  }
   return files;
 }
 
@@ -97,8 +86,10 @@ Removed remove_entries(const fs::path& dir, Condemn condemn) {
 
 std::vector<std::string> detail::compilers_in(const fs::path& dir) {
   std::set<std::string> versions;
-  for_each_keyed_file(dir,
-                      [&](const fs::path&, const CacheKey& key) { versions.insert(key.compiler); });
+  for (const fs::path& path : list_folder(dir)) {
+    if (const auto key = CacheKey::in_file_name(path.filename().native()))
+      versions.insert(key->compiler);
+  }
   return {versions.begin(), versions.end()};
 }
 

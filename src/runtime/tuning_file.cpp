@@ -52,16 +52,10 @@ std::string folder_name(std::string_view gpu) {
 
 // Nothing, if it is not a folder.
 std::vector<fs::path> contents_of(const fs::path& dir) {
-  std::vector<fs::path> paths;
-  std::error_code error;
-  for (fs::directory_iterator at(dir, error), end; !error && at != end; at.increment(error)) {
-    paths.push_back(at->path());
-  }
-  if (error && error != std::errc::no_such_file_or_directory &&
-      error != std::errc::not_a_directory) {
-    fail(ErrorKind::io, "cannot list {}: {}", dir.string(), error.message());
-  }
-  return paths;
+  std::error_code shows_when_listing;
+  const fs::file_status status = fs::status(dir, shows_when_listing);
+  if (fs::exists(status) && !fs::is_directory(status)) return {};
+  return list_folder(dir);
 }
 
 // Empty if the file does not say. A launch would not use it either, and would tell why.

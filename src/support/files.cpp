@@ -94,6 +94,16 @@ bool is_file(const fs::path& path) {
   return false;
 }
 
+std::vector<fs::path> list_folder(const fs::path& dir) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator at(dir, error), end; !error && at != end; at.increment(error)) {
+    paths.push_back(at->path());
+  }
+  if (error && error != std::errc::no_such_file_or_directory) fail_on("list", dir, error.value());
+  return paths;
+}
+
 void make_folders(const fs::path& path, mode_t mode) {
   fs::path so_far;
   for (const fs::path& part : path) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rowjit::detail {
 
@@ -20,6 +21,9 @@ std::string read_file(const std::filesystem::path& path, std::uint64_t most_byte
 
 // False if nothing has that name, or something other than a file. Throws if that cannot be told.
 bool is_file(const std::filesystem::path& path);
+
+// Nothing, if it does not exist. Throws if it cannot be listed.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& dir);
 
 // Makes those that are missing, with `mode` less the umask. Throws if it cannot.
 void make_folders(const std::filesystem::path& path, mode_t mode);
