@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <utility>
 
@@ -42,7 +41,7 @@ DiskCache::DiskCache(CacheSettings settings, const Reporter& reporter)
 std::vector<fs::path> DiskCache::folders() const {
   std::vector<fs::path> usable;
   const auto consider = [&](const fs::path& dir) {
-    const std::string obstacle = obstacle_at(dir);
+    const std::string obstacle = obstacle_at(dir, settings_.trusts_others);
     if (obstacle.empty()) return usable.push_back(dir);
     reporter_.warn_once(dir,
                         formatted("not using the cache folder {}: {}", dir.string(), obstacle));
@@ -53,19 +52,10 @@ std::vector<fs::path> DiskCache::folders() const {
   return usable;
 }
 
-std::string DiskCache::obstacle_at(const fs::path& dir) const {
-  struct stat status {};
-  // With the dot, this fails for a file too, and for a folder that may not be entered.
-  if (stat((dir / ".").c_str(), &status) != 0) return std::generic_category().message(errno);
-  const std::string others = settings_.trusts_others ? "" : other_writers(dir, status);
-  if (others.empty()) return "";
-  return formatted("{} could write to it; change that, or set ROWJIT_TRUST_SHARED_CACHE=1", others);
-}
-
 bool DiskCache::prepare(const fs::path& dir) const {
   try {
     make_folders(dir, own_folder_mode);
-    const std::string obstacle = obstacle_at(dir);
+    const std::string obstacle = obstacle_at(dir, settings_.trusts_others);
     if (!obstacle.empty()) fail(ErrorKind::io, "cannot use {}: {}", dir.string(), obstacle);
     return true;
   } catch (const Error& error) {

@@ -49,9 +49,6 @@ class DiskCache {
     std::string problem{};  // of a file that is there
   };
 
-  // Why the folder cannot be used; empty if it can.
-  std::string obstacle_at(const std::filesystem::path& dir) const;
-
   // Makes the writable folder. Warns if it cannot be used.
   bool prepare(const std::filesystem::path& dir) const;
 

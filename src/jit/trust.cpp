@@ -5,6 +5,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <string_view>
 #include <vector>
 
@@ -45,6 +46,15 @@ std::string other_writers(const std::filesystem::path& path, const struct stat& 
   // With such a list, the group's bits are the most that any user in it may do.
   if (has_access_list(path)) return "the users in its access list";
   return is_own_group(status.st_gid) ? "" : formatted("group {}", status.st_gid);
+}
+
+std::string obstacle_at(const std::filesystem::path& dir, bool trusts_others) {
+  struct stat status {};
+  // With the dot, this fails for a file too, and for a folder that may not be entered.
+  if (stat((dir / ".").c_str(), &status) != 0) return std::generic_category().message(errno);
+  const std::string others = trusts_others ? "" : other_writers(dir, status);
+  if (others.empty()) return "";
+  return formatted("{} could write to it; change that, or set ROWJIT_TRUST_SHARED_CACHE=1", others);
 }
 
 std::string read_trusted(const std::filesystem::path& path, std::uint64_t most_bytes,

@@ -16,6 +16,9 @@ constexpr mode_t own_file_mode = 0644;
 // Who could write to it besides this user and root, such as "everyone". Empty if nobody could.
 std::string other_writers(const std::filesystem::path& path, const struct stat& status);
 
+// Why a folder cannot be used as a cache; empty if it can.
+std::string obstacle_at(const std::filesystem::path& dir, bool trusts_others);
+
 // As read_file, but unless `trusts_others` it also throws if the file has other writers. That holds
 // even if someone swaps a folder on the way to it.
 std::string read_trusted(const std::filesystem::path& path, std::uint64_t most_bytes,

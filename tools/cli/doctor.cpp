@@ -36,11 +36,9 @@ bool is_trusted(const std::filesystem::path& file) {
 std::string examine_folder(const std::filesystem::path& dir, bool is_written, bool trusts_others,
                            std::int64_t& kernels) {
   if (is_written) detail::make_folders(dir, detail::own_folder_mode);
-  std::string trouble;
-  const detail::Reporter reporter([&](std::string_view warning) { trouble = warning; }, {});
-  const detail::DiskCache alone({.read_only_dirs = {dir}, .trusts_others = trusts_others},
-                                reporter);
-  if (alone.folders().empty()) detail::fail(ErrorKind::io, "{}", trouble);
+  if (const std::string obstacle = detail::obstacle_at(dir, trusts_others); !obstacle.empty()) {
+    detail::fail(ErrorKind::io, "not using the cache folder {}: {}", dir.string(), obstacle);
+  }
   if (is_written) const detail::PendingFile trial(dir / "doctor", "trial");
   std::int64_t usable = 0;
   std::int64_t faulty = 0;
