@@ -27,6 +27,14 @@ def test_nvcc_compiles_the_source(cli):
     assert b"rowjit_softmax" in (cli.folder / "softmax.cubin").read_bytes()
 
 
+@pytest.mark.parametrize("is_invariant", [False, True])
+def test_explain_reports_invariance_from_the_environment(cli, is_invariant):
+    cli.env["ROWJIT_BATCH_INVARIANT"] = str(is_invariant)
+    facts = json.loads(cli("explain", "sum", "--cols", 64, "--dtype", "f32", "--json"))
+    assert facts["batch_invariant"] == is_invariant
+    assert any("batch invariant" in reason for reason in facts["reasons"]) == is_invariant
+
+
 def test_ops(cli):
     names = re.findall(r"^(\w+):", cli("ops"), re.MULTILINE)
     assert len(names) == 32

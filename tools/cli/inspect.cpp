@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/kernel_json.hpp"
 #include "cli/print.hpp"
+#include "runtime/settings.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
@@ -13,7 +14,9 @@ namespace rowjit::tools {
 namespace {
 
 Request request_of(const KernelOptions& kernel) {
-  const KernelChoice choice = kernel.one();
+  KernelChoice choice = kernel.one();
+  // The runtime would add this by itself, but what is printed from the request must have it too.
+  choice.request.batch_invariant |= detail::Settings::of({}).batch_invariant;
   for (const auto& scalar : choice.scalars) {
     if (choice.request.options.contains(scalar.first)) continue;
     print(stderr, "note: {} is passed at each launch, so one kernel serves every value\n",
