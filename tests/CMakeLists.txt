@@ -58,11 +58,11 @@ add_library(mock_driver SHARED runtime/mock_driver.cpp)
 target_link_libraries(mock_driver PRIVATE rowjit_cuda_headers)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
-rowjit_test_program(mock_driver_tests runtime/calls_test.cpp runtime/mock_driver_test.cpp
-                    runtime/tuning_test.cpp)
-target_link_libraries(mock_driver_tests PRIVATE mock_driver)
 # The older kind of search path goes before LD_LIBRARY_PATH, which may hold a real driver.
-target_link_options(mock_driver_tests PRIVATE LINKER:--disable-new-dtags)
+target_link_options(mock_driver INTERFACE LINKER:--disable-new-dtags)
+rowjit_test_program(mock_driver_tests runtime/calls_test.cpp runtime/mock_driver_test.cpp
+                    runtime/tuning_test.cpp common/allocations.cpp)
+target_link_libraries(mock_driver_tests PRIVATE mock_driver)
 rowjit_test(host.mock_driver mock_driver_tests)
 
 # The reader is built again here, so that the sanitizers see into it.
@@ -83,7 +83,6 @@ rowjit_test(host.manifest manifest_tests)
 add_executable(client processes/client.cpp)
 target_include_directories(client PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(client PRIVATE rowjit::rowjit rowjit_cuda_headers mock_driver)
-target_link_options(client PRIVATE LINKER:--disable-new-dtags)
 add_executable(churn processes/churn.cpp)
 target_link_libraries(churn PRIVATE rowjit_internals)
 add_library(faulty_files MODULE processes/faulty_files.cpp)

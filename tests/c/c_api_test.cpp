@@ -4,28 +4,12 @@
 #include <new>
 #include <thread>
 
+#include "common/allocations.hpp"
 #include "common/catch.hpp"
 #include "common/temp_dir.hpp"
 #include "rowjit/rowjit.h"
 #include "rowjit/rowjit.hpp"
 #include "runtime/mock_driver.hpp"
-
-namespace {
-
-thread_local long allocations = 0;
-thread_local long failing_allocation = -1;
-thread_local void (*fail_allocation)() = nullptr;
-
-}  // namespace
-
-void* operator new(std::size_t bytes) {
-  if (allocations++ == failing_allocation) fail_allocation();
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace rowjit::testing {
 namespace {

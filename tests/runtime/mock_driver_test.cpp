@@ -5,25 +5,10 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <new>
 
+#include "common/allocations.hpp"
 #include "common/catch.hpp"
 #include "rowjit/rowjit.hpp"
-
-namespace {
-
-std::atomic<long> allocations = 0;
-
-}  // namespace
-
-void* operator new(std::size_t bytes) {
-  ++allocations;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace rowjit::testing {
 namespace {
