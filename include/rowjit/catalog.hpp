@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,10 @@
 #include "rowjit/view.hpp"
 
 namespace rowjit {
+
+namespace detail {
+struct Form;
+}
 
 #pragma GCC visibility push(default)
 
@@ -49,6 +54,11 @@ struct Operand {
   bool may_be_shared = false;     // rows may share this input, which then broadcasts
   bool is_compiled = false;       // a kernel serves one value of this number, which a Request gives
   bool may_be_nonfinite = false;  // this number may be an infinity or NaN
+
+  // Set where a formula gives it named axes, or a width other than cols. Then `extent` is only the
+  // nearest kind, and `shape` is as declared, such as "[tokens, heads, cols / 2]".
+  std::string shape{};
+  std::shared_ptr<const detail::Form> form{};
 
   // Any other operand is a tensor. A scalar output is one with no axes.
   bool is_number() const { return extent == Extent::scalar && role == Role::input; }

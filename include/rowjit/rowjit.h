@@ -41,7 +41,8 @@ enum {
   ROWJIT_E4M3 = 6,
   ROWJIT_E5M2 = 7,
   ROWJIT_I8 = 8,
-  ROWJIT_BOOL = 9
+  ROWJIT_BOOL = 9,
+  ROWJIT_U8 = 10
 };
 
 // The value of one operand. Only the members of its kind are read.

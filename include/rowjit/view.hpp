@@ -15,7 +15,7 @@ namespace rowjit {
 #pragma GCC visibility push(default)
 
 // e4m3 and e5m2 are the 8-bit floats of the OCP standard. A boolean takes a byte.
-enum class DType : std::uint8_t { f32, f16, bf16, i32, i64, e4m3, e5m2, i8, boolean };
+enum class DType : std::uint8_t { f32, f16, bf16, i32, i64, e4m3, e5m2, i8, boolean, u8 };
 
 std::size_t size_of(DType dtype);
 std::string_view name_of(DType dtype);

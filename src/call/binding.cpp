@@ -1,8 +1,12 @@
 #include "call/binding.hpp"
 
 #include <algorithm>
+#include <bitset>
+#include <utility>
 
+#include "call/named_axes.hpp"
 #include "call/numbers.hpp"
+#include "call/operation.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -38,10 +42,11 @@ bool product_exceeds(std::int64_t a, std::int64_t b, std::int64_t limit) {
 // Fills a Binding.
 class Binder {
  public:
-  Binder(Binding& binding, const OperationInfo& operation, const Given& given)
+  Binder(Binding& binding, const Operation& operation, const Given& given)
       : binding_(binding), operation_(operation), given_(given) {}
 
   void bind() {
+    if (names_axes(operation_.operands.front())) take_named_axes();
     std::size_t index = 0;
     for (const Operand& operand : operation_.operands) {
       if (given_.has(index) || operand.presence == Presence::required) bind_operand(operand, index);
@@ -65,9 +70,9 @@ class Binder {
       bound = bind_number(operation_, operand, given_[index]);
       if (!is_required && is_default(bound)) return;
       if (operand.is_compiled) binding_.signature_.compiled_number = bound.integer;
-      clear_strides(binding_.axis_count_);
+      clear_strides();
     } else if (given_.has(index)) {
-      bound = bind_tensor(operand, tensor_in(operand, given_[index]));
+      bound = bind_tensor(index, tensor_in(operand, given_[index]));
     } else {
       if (is_required) refuse("{} is missing", operand.name);
       return;
@@ -88,46 +93,136 @@ class Binder {
     return Tensor(**view);
   }
 
-  BoundOperand bind_tensor(const Operand& operand, const Tensor& tensor) {
+  using Shape = std::span<const std::int64_t>;
+
+  // For each axis of a tensor but the row's own, the call's axis that it runs along.
+  struct AxisMap {
+    static constexpr std::size_t indexed = Dims::max_rank;
+
+    std::size_t count = 0;
+    std::array<std::size_t, Dims::max_rank> axes{};
+  };
+
+  BoundOperand bind_tensor(std::size_t index, const Tensor& tensor) {
+    const Operand& operand = operation_.operands[index];
     require_valid_dtype(operation_, operand, tensor.dtype);
-    if (binding_.operand_count_ == 0) {
-      take_shape(operand, tensor.shape);
-    } else {
-      check_shape(operand, tensor.shape);
-    }
-    // The shape is known to be a part of the first operand's.
-    const bool is_empty = binding_.rows_ == 0 && std::ranges::count(tensor.shape, 0) != 0;
-    take_strides(operand, tensor, is_empty);
-    if (operand.extent == Extent::per_column && operand.role == Role::output)
-      take_heads(operand, tensor);
+    if (index == 0 && !named_) take_shape(operand, tensor.shape);
+    const AxisMap map =
+        named_ ? match_names(index, tensor.shape) : match_from_last(operand, tensor.shape);
+    const bool is_empty = std::ranges::count(tensor.shape, 0) != 0;
+    const auto bytes = static_cast<std::uint8_t>(size_of(tensor.dtype));
+    BoundOperand bound{&operand, tensor.dtype, 0, bytes, 0, writable(tensor.data), 0, 1, 0};
+    take_strides(bound, tensor, map, is_empty);
+    if (is_summed(operand) && operand.extent != Extent::scalar)
+      keep_axes(operand, tensor.shape, map);
 
     if (tensor.data == nullptr && !is_empty) refuse("{} is a null pointer", operand.name);
-    const auto bytes = static_cast<std::uint8_t>(size_of(tensor.dtype));
     if ((reinterpret_cast<std::uintptr_t>(tensor.data) & (bytes - 1)) != 0) {
       refuse("the address of {} is not a multiple of its element size, {} bytes", operand.name,
              size_of(tensor.dtype));
     }
-    return {&operand, tensor.dtype, 0, bytes, 0, writable(tensor.data), 0};
+    return bound;
   }
 
   // The first operand sets the shape for the others.
   void take_shape(const Operand& operand, const Dims& shape) {
     binding_.rows_ = row_count(operation_.name, operand.name, shape);
-    binding_.cols_ = shape[shape.size() - 1];
+    take_cols(shape);
     binding_.axis_count_ = shape.size() - 1;
     for (std::size_t axis = 0; axis < binding_.axis_count_; ++axis)
       binding_.axes_[axis].size = shape[axis];
-    shape_ = &shape;
   }
 
-  void check_shape(const Operand& operand, const Dims& dims) const {
-    const std::span<const std::int64_t> shape(dims);
-    const std::span<const std::int64_t> full(*shape_);
-    const std::size_t row_axes = full.size() - 1;
-    if (operand.may_be_shared && is_shared(operand.extent, shape)) return;
-    if (operand.extent == Extent::per_group || operand.extent == Extent::per_winner) {
-      return check_short_rows(operand, shape);
+  void take_cols(const Dims& first) {
+    binding_.cols_ = cols_of(operation_, first[first.size() - 1]);
+    if (operation_.require_fit) operation_.require_cols(binding_.cols_);
+    shape_ = &first;
+  }
+
+  void take_named_axes() {
+    for (std::size_t i = 0; i < operation_.operands.size(); ++i) {
+      const Operand& operand = operation_.operands[i];
+      const bool is_needed = operand.presence == Presence::required && !operand.is_number();
+      if (is_needed && !given_.has(i)) refuse("{} is missing", operand.name);
     }
+    named_.emplace(operation_, [&](std::size_t i) {
+      const bool is_tensor = given_.has(i) && !operation_.operands[i].is_number();
+      return is_tensor ? std::optional(given_shape(i).size()) : std::nullopt;
+    });
+    take_cols(given_shape(0));
+    for (const std::string& name : operation_.operands.front().form->row_axes) {
+      for (const std::int64_t size : sizes_at((*named_)[name])) {
+        if (binding_.axis_count_ == Dims::max_rank)
+          refuse("its rows lie along more than {} axes", Dims::max_rank);
+        if (size < 0 || product_exceeds(binding_.rows_, size, max_span / binding_.cols_)) {
+          refuse("{} cannot have the size {}", name, size);
+        }
+        binding_.axes_[binding_.axis_count_++].size = size;
+        binding_.rows_ *= size;
+      }
+    }
+  }
+
+  const Dims& given_shape(std::size_t index) const {
+    return tensor_in(operation_.operands[index], given_[index]).shape;
+  }
+
+  Shape sizes_at(const AxisPlace& place) const {
+    return Shape(given_shape(place.operand)).subspan(place.first, place.count);
+  }
+
+  AxisMap match_names(std::size_t index, Shape shape) const {
+    const Operand& operand = operation_.operands[index];
+    if (operand.form == nullptr && std::ranges::count(shape, 1) != std::ssize(shape))
+      refuse_shape(operand, shape, {});
+    AxisMap map;
+    for (const AxisPlace& place : places_in(operation_, index, shape.size())) {
+      const AxisPlace& model = (*named_)[place.name];
+      if (!std::ranges::equal(sizes_at(place), sizes_at(model))) {
+        const auto text = [&](const AxisPlace& each) {
+          return place.name == any_axes ? shape_text(sizes_at(each))
+                                        : std::to_string(sizes_at(each)[0]);
+        };
+        refuse("{} is {} in {}, but {} in {}", place.name, text(place), operand.name, text(model),
+               operation_.operands[model.operand].name);
+      }
+      for (std::size_t i = 0; i < place.count; ++i) {
+        map.axes[map.count++] = place.is_indexed ? AxisMap::indexed : axes_before(place.name) + i;
+      }
+    }
+    if (varies_by_column(operand.extent) && shape.back() != binding_.row_length(operand))
+      refuse_width(operand, shape);
+    return map;
+  }
+
+  std::size_t axes_before(std::string_view name) const {
+    std::size_t count = 0;
+    for (const std::string& each : operation_.operands.front().form->row_axes) {
+      if (each == name) break;
+      count += (*named_)[each].count;
+    }
+    return count;
+  }
+
+  // Where a tensor has fewer axes, they line up with the last of the rows' axes.
+  AxisMap match_from_last(const Operand& operand, Shape shape) const {
+    check_shape(operand, shape);
+    const bool lacks_last_axis =
+        shape.empty() || (operand.extent == Extent::per_row && shape.size() < shape_->size());
+    AxisMap map{shape.size() - (lacks_last_axis ? 0 : 1)};
+    for (std::size_t axis = 0; axis < map.count; ++axis)
+      map.axes[axis] = binding_.axis_count_ - map.count + axis;
+    return map;
+  }
+
+  void check_shape(const Operand& operand, Shape shape) const {
+    const bool may_broadcast = operand.may_be_shared || operand.extent == Extent::per_column;
+    if (may_broadcast && is_shared(operand, shape)) return;
+    const std::size_t row_axes = shape_->size() - 1;
+    std::array<std::int64_t, Dims::max_rank> sizes{};
+    std::ranges::copy(*shape_, sizes.begin());
+    sizes[row_axes] = binding_.row_length(operand);
+    const Shape full(sizes.data(), row_axes + 1);
     const bool is_per_head = shape.size() == 2 && row_axes > 0;
     const auto wanted = operand.extent == Extent::scalar       ? full.first(0)
                         : operand.extent == Extent::per_row    ? full.first(row_axes)
@@ -137,36 +232,33 @@ class Binder {
 
     const bool differs_in_last_axis =
         !shape.empty() && std::ranges::equal(shape.first(shape.size() - 1), full.first(row_axes));
-    const std::string& first = operation_.operands.front().name;
     if (differs_in_last_axis && operand.extent == Extent::per_row && shape.back() == 1) return;
-    if (differs_in_last_axis && operand.extent == Extent::matrix) {
-      refuse("{} has {}, {} has {}", operand.name, counted(shape.back(), "column"), first,
-             binding_.cols_);
-    }
+    if (differs_in_last_axis && operand.extent == Extent::matrix) refuse_width(operand, shape);
     refuse_shape(operand, shape, wanted);
   }
 
-  using Shape = std::span<const std::int64_t>;
+  [[noreturn]] void refuse_width(const Operand& operand, Shape shape) const {
+    const Operand& first = operation_.operands.front();
+    const Size width = width_of(operand, 0);
+    refuse("{} has {}, {} has {}{}", operand.name, counted(shape.back(), "column"), first.name,
+           binding_.row_length(first),
+           width == width_of(first, 0) ? ""
+                                       : formatted("; it must have {}, which is {}", width.text(),
+                                                   binding_.row_length(operand)));
+  }
 
   // As NumPy broadcasts. But a per-row input with fewer axes than the matrices might mean either
   // their first ones or their last, so it has to be a single element.
-  bool is_shared(Extent extent, Shape shape) const {
+  bool is_shared(const Operand& operand, Shape shape) const {
     const Shape full(*shape_);
     if (shape.size() > full.size()) return false;
-    if (extent == Extent::per_row && shape.size() < full.size()) {
+    if (operand.extent == Extent::per_row && shape.size() < full.size()) {
       return std::ranges::count(shape, 1) == std::ssize(shape);
     }
     const auto fits = [](std::int64_t own, std::int64_t size) { return own == 1 || own == size; };
-    return !shape.empty() && shape.back() == binding_.row_length(extent) &&
-           std::ranges::equal(shape, full.last(shape.size()), fits);
-  }
-
-  void check_short_rows(const Operand& operand, Shape shape) const {
-    std::array<std::int64_t, Dims::max_rank> sizes{};
-    std::ranges::copy(*shape_, sizes.begin());
-    sizes[shape_->size() - 1] = binding_.row_length(operand.extent);
-    const Shape wanted(sizes.data(), shape_->size());
-    if (!std::ranges::equal(shape, wanted)) refuse_shape(operand, shape, wanted);
+    return !shape.empty() && shape.back() == binding_.row_length(operand) &&
+           std::ranges::equal(shape.first(shape.size() - 1),
+                              full.last(shape.size()).first(shape.size() - 1), fits);
   }
 
   [[noreturn]] void refuse_shape(const Operand& operand, Shape shape, Shape wanted) const {
@@ -174,66 +266,81 @@ class Binder {
            operation_.operands.front().name, shape_text(*shape_), shape_text(wanted));
   }
 
-  void take_heads(const Operand& operand, const Tensor& tensor) {
-    const std::int64_t heads = tensor.shape.size() == 2 ? tensor.shape[0] : 1;
-    if (heads > 1 && !tensor.strides.empty() && tensor.strides[0] != binding_.cols_) {
-      refuse("{} must be contiguous", operand.name);
-    }
-    if (binding_.heads_.value_or(heads) != heads) {
+  void keep_axes(const Operand& operand, Shape shape, const AxisMap& map) {
+    std::bitset<Dims::max_rank> own;
+    for (std::size_t axis = 0; axis < map.count; ++axis) own[map.axes[axis]] = shape[axis] != 1;
+    if (!named_ && kept_.value_or(own) != own) {
       refuse("{} must have the shape of the other per-column outputs", operand.name);
     }
-    binding_.heads_ = heads;
+    kept_ = kept_.value_or(own) | own;
   }
 
-  void take_strides(const Operand& operand, const Tensor& tensor, bool is_empty) {
+  void take_strides(BoundOperand& bound, const Tensor& tensor, const AxisMap& map, bool is_empty) {
+    const Operand& operand = *bound.operand;
     const Dims& shape = tensor.shape;
-    const Dims& strides = tensor.strides;
-    if (!strides.empty() && strides.size() != shape.size()) {
+    if (!tensor.strides.empty() && tensor.strides.size() != shape.size()) {
       refuse("{} has shape {} but strides {}", operand.name, shape_text(shape),
-             shape_text(strides));
+             shape_text(tensor.strides));
     }
-    if (is_empty) return;
-    const std::int64_t length = binding_.row_length(operand.extent);
-    if (length > 1 && !strides.empty() && strides[shape.size() - 1] != 1) {
-      refuse("{} has stride {} along its last axis; it must have 1", operand.name,
-             strides[shape.size() - 1]);
+    const Shape strides = is_empty ? Shape() : Shape(tensor.strides);
+    const std::int64_t length = binding_.row_length(operand);
+    if (length > 1 && !strides.empty() && strides.back() != 1) {
+      refuse("{} has stride {} along its last axis; it must have 1", operand.name, strides.back());
     }
 
-    // Where a tensor has fewer axes, they line up with the last of the rows' axes.
-    const bool lacks_last_axis =
-        shape.empty() || (operand.extent == Extent::per_row && shape.size() < shape_->size());
-    const std::size_t own_axes = shape.size() - (lacks_last_axis ? 0 : 1);
+    clear_strides();
     std::int64_t contiguous = length;
-    for (std::size_t axis = own_axes; axis-- > 0;) {
-      const std::int64_t stride = strides.empty() ? contiguous : strides[axis];
+    for (std::size_t axis = map.count; axis-- > 0;) {
+      const std::int64_t stride = shape[axis] == 1  ? 0
+                                  : strides.empty() ? contiguous
+                                                    : strides[axis];
+      if (shape[axis] < 0 || product_exceeds(contiguous, shape[axis], max_span)) {
+        refuse("{} has the impossible shape {}", operand.name, shape_text(shape));
+      }
       if (product_exceeds(stride, shape[axis] - 1, max_span)) {
         refuse("{} has the impossible strides {}", operand.name, shape_text(strides));
       }
-      binding_.axes_[binding_.axis_count_ - own_axes + axis].strides[binding_.operand_count_] =
-          shape[axis] == 1 ? 0 : stride;
-      contiguous *= shape[axis];
+      if (shape[axis] > 1 && stride != contiguous && is_summed(operand))
+        refuse("{} must be contiguous", operand.name);
+      if (shape[axis] > 1 && stride == 0 && operand.role == Role::output) {
+        refuse("the strides of {} make its rows overlap or interleave", operand.name);
+      }
+      if (map.axes[axis] == AxisMap::indexed) {
+        bound.entries = shape[axis];
+        bound.entry_stride = stride;
+      } else {
+        binding_.axes_[map.axes[axis]].strides[binding_.operand_count_] = stride;
+      }
+      contiguous *= std::max<std::int64_t>(shape[axis], 1);
     }
-    clear_strides(binding_.axis_count_ - own_axes);
   }
 
-  // The operand that is being bound does not move along the first `axes`.
-  void clear_strides(std::size_t axes) {
-    for (std::size_t axis = 0; axis < axes; ++axis) {
+  // The operand that is being bound moves along no axis.
+  void clear_strides() {
+    for (std::size_t axis = 0; axis < binding_.axis_count_; ++axis) {
       binding_.axes_[axis].strides[binding_.operand_count_] = 0;
     }
   }
 
   void merge_axes() {
-    std::size_t kept = 0;
-    for (const RowAxis& axis : binding_.axes()) {
-      if (axis.size == 1 || binding_.rows_ == 0) continue;
-      if (kept > 0 && continues(binding_.axes_[kept - 1], axis)) {
-        binding_.axes_[kept - 1] = {binding_.axes_[kept - 1].size * axis.size, axis.strides};
-      } else if (RowAxis& place = binding_.axes_[kept++]; &place != &axis) {
-        place = axis;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < binding_.axis_count_; ++i) {
+      RowAxis& axis = binding_.axes_[i];
+      axis.is_kept = kept_ && (*kept_)[i];
+      if (axis.is_kept) binding_.heads_ *= axis.size;
+      if (axis.size == 1 || (binding_.rows_ == 0 && !axis.is_kept)) continue;
+      if (count > 0 && continues(binding_.axes_[count - 1], axis)) {
+        axis.size *= binding_.axes_[--count].size;
       }
+      if (count++ != i) binding_.axes_[count - 1] = axis;
     }
-    binding_.axis_count_ = kept;
+    binding_.axis_count_ = count;
+    const std::size_t levels = row_levels_of(operation_.operands.front());
+    if (std::cmp_greater(std::ranges::count_if(binding_.axes(), &RowAxis::is_kept), levels)) {
+      refuse(
+          "its sums over rows keep more than {} axes that do not lie next to each other in memory",
+          levels);
+    }
   }
 
   bool continues(const RowAxis& outer, const RowAxis& inner) const {
@@ -244,12 +351,17 @@ class Binder {
   }
 
   Binding& binding_;
-  const OperationInfo& operation_;
+  const Operation& operation_;
   const Given& given_;
-  const Dims* shape_ = nullptr;
+  const Dims* shape_ = nullptr;  // of the first operand
+  std::optional<NamedAxes> named_;
+  std::optional<std::bitset<Dims::max_rank>> kept_;
 };
 
-Binding::Binding(const OperationInfo& operation, const Given& given) : scratch_(given.scratch()) {
+Binding::Binding(const Operation& operation, Arguments arguments)
+    : Binding(operation, Given(operation, arguments)) {}
+
+Binding::Binding(const Operation& operation, const Given& given) : scratch_(given.scratch()) {
   Binder(*this, operation, given).bind();
   footprints_.measure(*this);
   footprints_.require_safe_outputs(operation.name, *this);
@@ -263,10 +375,17 @@ void Binding::take_addresses(const OperationInfo& operation, const Given& given)
   footprints_.require_safe_outputs(operation.name, *this);
 }
 
+std::int64_t Binding::heads_of(std::size_t operand) const {
+  std::int64_t heads = 1;
+  for (const RowAxis& axis : axes()) heads *= axis.strides[operand] != 0 ? axis.size : 1;
+  return heads;
+}
+
 bool Binding::has_sums() const {
-  return heads() > 0 && std::ranges::any_of(operands(), [](const BoundOperand& bound) {
-           return bound.operand->role == Role::output && !varies_by_row(bound.operand->extent);
-         });
+  for (std::size_t i = 0; i < operand_count_; ++i) {
+    if (is_summed(*operands_[i].operand) && heads_of(i) > 0) return true;
+  }
+  return false;
 }
 
 std::byte* Binding::row_data(std::size_t operand, std::int64_t row) const {
@@ -304,8 +423,8 @@ void require_enough_columns(std::string_view operation, std::int64_t k, std::int
 }
 
 void require_valid_dtype(const OperationInfo& operation, const Operand& operand, DType dtype) {
-  const bool wants_integer = operand.dtype && is_integer(*operand.dtype);
-  const bool is_usual = wants_integer ? is_integer(dtype) : dtype <= DType::bf16;
+  const bool wants_integer = operand.dtype && is_wide_integer(*operand.dtype);
+  const bool is_usual = wants_integer ? is_wide_integer(dtype) : dtype <= DType::bf16;
   if (operand.dtypes.empty() ? is_usual : std::ranges::count(operand.dtypes, dtype) != 0) return;
   std::vector<std::string> names;
   for (const DType valid : valid_dtypes(operand)) names.emplace_back(name_of(valid));
@@ -315,7 +434,7 @@ void require_valid_dtype(const OperationInfo& operation, const Operand& operand,
 
 std::vector<DType> valid_dtypes(const Operand& operand) {
   if (!operand.dtypes.empty()) return operand.dtypes;
-  if (operand.dtype && is_integer(*operand.dtype)) return {DType::i32, DType::i64};
+  if (operand.dtype && is_wide_integer(*operand.dtype)) return {DType::i32, DType::i64};
   return {DType::f32, DType::f16, DType::bf16};
 }
 

@@ -1,4 +1,4 @@
-// Checks a call's arguments against an operation's operands. Only errors allocate.
+// Checks a call's arguments against an operation's operands. Only errors and named axes allocate.
 #pragma once
 
 #include <array>
@@ -13,14 +13,12 @@
 
 namespace rowjit::detail {
 
-constexpr std::int64_t max_cols = 0x7fffffff;
-
-// Each gets a thread of one block.
-constexpr int max_winners = 1024;
+struct Operation;
 
 // One axis along which rows lie. Axes that are contiguous in every operand count as one.
 struct RowAxis {
   std::int64_t size;
+  bool is_kept;  // some sum over rows has a result for each step along it
   std::array<std::int64_t, max_operands> strides;  // in elements, for each operand of the call
 };
 
@@ -33,6 +31,10 @@ struct BoundOperand {
   std::byte* data;             // of a tensor; written only if the operand is an output
   std::int64_t integer;        // of an i64 scalar
 
+  // Of a table, along the axis that is indexed.
+  std::int64_t entries;
+  std::int64_t entry_stride;
+
   bool is_tensor() const { return element_bytes != 0; }
 };
 
@@ -40,9 +42,8 @@ struct BoundOperand {
 class Binding {
  public:
   // Keeps pointers into `operation`.
-  Binding(const OperationInfo& operation, const Given& given);
-  Binding(const OperationInfo& operation, Arguments arguments)
-      : Binding(operation, Given(operation, arguments)) {}
+  Binding(const Operation& operation, const Given& given);
+  Binding(const Operation& operation, Arguments arguments);
 
   // Becomes the binding of another call with the same Layout, and checks that one's addresses.
   void take_addresses(const OperationInfo& operation, const Given& given);
@@ -52,26 +53,28 @@ class Binding {
   // Those that are present, in the operation's order, which is also that of its program.
   std::span<const BoundOperand> operands() const { return {operands_.data(), operand_count_}; }
 
-  // Outermost first. There is none for a single row.
+  // Outermost first. There is none for a single row. With no rows, only those that are kept remain.
   std::span<const RowAxis> axes() const { return {axes_.data(), axis_count_}; }
 
   const Signature& signature() const { return signature_; }
   std::int64_t rows() const { return rows_; }
   std::int64_t cols() const { return cols_; }
-  std::int64_t row_length(Extent extent) const {
-    return detail::row_length(extent, cols_, signature_.compiled_number);
+  std::int64_t row_length(const Operand& operand) const {
+    return detail::row_length(operand, cols_, signature_.compiled_number);
   }
 
-  // How many sets of columns the per-column outputs have. If several, they are the last of the
-  // axes.
-  std::int64_t heads() const { return heads_.value_or(1); }
+  // How many sets of columns the sums over rows are kept apart in: the product of the kept axes.
+  std::int64_t heads() const { return heads_; }
+
+  // Those that one such output has.
+  std::int64_t heads_of(std::size_t operand) const;
 
   Scratch scratch() const { return scratch_; }
 
   // Whether there is nothing to write. A sum over no rows is still written.
   bool is_idle() const { return rows_ == 0 && !has_sums(); }
 
-  // Where a row of a tensor operand starts.
+  // Where a row of a tensor operand starts; in a table, that of the first entry.
   std::byte* row_data(std::size_t operand, std::int64_t row) const;
 
  private:
@@ -86,7 +89,7 @@ class Binding {
   Signature signature_;
   std::int64_t rows_ = 1;
   std::int64_t cols_ = 0;
-  std::optional<std::int64_t> heads_;
+  std::int64_t heads_ = 1;
   Scratch scratch_;
   Footprints footprints_;
 };

@@ -38,7 +38,7 @@ void Contract::sort_operand(std::size_t index) {
   (is_output ? outputs : operand.is_number() ? numbers : tensor_inputs).add(index);
   const bool has_default = operand.is_number() && !std::isnan(operand.default_value);
   if (operand.presence == Presence::required && !has_default) required.add(index);
-  if (is_output && !varies_by_row(operand.extent)) mixing_rows.add(index);
+  if (is_summed(operand)) mixing_rows.add(index);
   if (operand.is_compiled) compiled_number = index;
   if (!operand.needs.empty()) needs_[index] = operand_index(operation, operand.needs);
 }
@@ -79,7 +79,7 @@ std::optional<std::size_t> Contract::shape_model(std::size_t output,
   const auto is_per_column = [&](std::size_t operand) {
     return operation.operands[operand].extent == Extent::per_column;
   };
-  if (!is_per_column(output)) return std::nullopt;
+  if (!is_per_column(output) || names_axes(operation.operands[output])) return std::nullopt;
   if (const auto needed = needs_[output]; needed && inputs[*needed]) return *needed;
   // A formula's own sums run over the heads too. A built-in's dbias goes with its dweight.
   if (operation.formula != nullptr) return std::nullopt;

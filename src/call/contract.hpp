@@ -10,22 +10,60 @@
 #include <string_view>
 #include <vector>
 
+#include "call/named_axes.hpp"
 #include "call/operand_set.hpp"
 #include "call/operation.hpp"
 #include "support/arithmetic.hpp"
+#include "support/errors.hpp"
 
 namespace rowjit::detail {
 
-// The shape of a tensor in a call whose matrices have the shape `matrix`. Sizes may be symbols.
-template <class Size>
-std::vector<Size> shape_of(Extent extent, const std::vector<Size>& matrix, const Size& k) {
-  std::vector<Size> shape;
+// The shape of a tensor in a call whose matrices have the shape `matrix`. Lengths may be symbols.
+template <class Length>
+std::vector<Length> shape_of(Extent extent, const std::vector<Length>& matrix, const Length& k) {
+  std::vector<Length> shape;
   shape.reserve(matrix.size());
   if (varies_by_row(extent)) shape.assign(matrix.begin(), matrix.end() - 1);
   if (extent == Extent::per_group) {
     shape.push_back(divide_up(matrix.back(), group_columns));
   } else if (varies_by_column(extent)) {
     shape.push_back(extent == Extent::per_winner ? k : matrix.back());
+  }
+  return shape;
+}
+
+// The same for any operand. `given(operand)` has the shape of each tensor that the call has, and
+// none for the others; the first operand is one. `number` makes a Length a plain one.
+template <class Length>
+std::vector<Length> shape_of(const OperationInfo& operation, std::size_t index, auto given,
+                             auto number, const Length& k) {
+  const Operand& operand = operation.operands[index];
+  const Operand& first = operation.operands.front();
+  std::vector<Length> matrix = given(0).value();
+  if (matrix.empty())
+    reject("{}: {} has no axes; it needs at least one", operation.name, first.name);
+  if (first.form != nullptr && first.form->width != Size::cols()) {
+    matrix.back() = Length(cols_of(operation, number(matrix.back())));
+  }
+  std::vector<Length> shape = shape_of(operand.extent, matrix, k);
+  if (operand.form == nullptr) return names_axes(first) ? std::vector<Length>() : shape;
+
+  const Form& form = *operand.form;
+  if (names_axes(first)) {
+    const NamedAxes axes(operation, [&](std::size_t each) {
+      const auto own = given(each);
+      return own ? std::optional(own->size()) : std::nullopt;
+    });
+    shape.clear();
+    for (const std::string& name : form.axes) {
+      const std::vector<Length> source = given(axes[name].operand).value();
+      std::ranges::copy(std::span(source).subspan(axes[name].first, axes[name].count),
+                        std::back_inserter(shape));
+    }
+    if (form.width) shape.push_back(matrix.back());
+  }
+  if (form.width && form.width != Size::cols()) {
+    shape.back() = Length(std::max<std::int64_t>(form.width->at(number(matrix.back())), 0));
   }
   return shape;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/form.hpp"
 #include "support/errors.hpp"
 #include "support/overloaded.hpp"
 #include "support/text.hpp"
@@ -20,6 +21,11 @@ bool is_same_name(std::string_view a, std::string_view b) {
 
 [[noreturn, gnu::noinline]] void reject_name(const OperationInfo& operation,
                                              std::string_view name) {
+  for (const Operand& operand : operation.operands) {
+    if (!is_table(operand) || name != "d" + operand.name) continue;
+    reject("{}: {} is a table that is read by index, so it has no gradient", operation.name,
+           operand.name);
+  }
   reject("{}: {}", operation.name, unknown_name("operand", name, names_in(operation.operands)));
 }
 

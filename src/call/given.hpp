@@ -47,7 +47,7 @@ class Given {
 
   // Calls `visit(operand, value)` for those that are not left out.
   void for_each(auto visit) const {
-    for (std::uint32_t rest = present_; rest != 0; rest &= rest - 1) {
+    for (std::uint64_t rest = present_; rest != 0; rest &= rest - 1) {
       const std::size_t operand = std::countr_zero(rest);
       visit(operand, slots_[operand].value);
     }
@@ -68,11 +68,11 @@ class Given {
 
   void store(std::size_t operand, auto value) {
     std::construct_at(&slots_[operand].value, value);
-    present_ |= 1U << operand;
+    present_ |= std::uint64_t{1} << operand;
   }
 
   std::array<Slot, max_operands> slots_;
-  std::uint32_t present_ = 0;  // a bit for each operand
+  std::uint64_t present_ = 0;  // a bit for each operand
   Scratch scratch_;
 };
 

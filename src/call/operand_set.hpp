@@ -16,7 +16,7 @@ class OperandSet {
   bool has(std::size_t operand) const { return (bits_ >> operand & 1) != 0; }
   bool empty() const { return bits_ == 0; }
   std::size_t size() const { return std::popcount(bits_); }
-  void add(std::size_t operand) { bits_ |= std::uint32_t{1} << operand; }
+  void add(std::size_t operand) { bits_ |= std::uint64_t{1} << operand; }
 
   OperandSet operator|(OperandSet other) const { return OperandSet(bits_ | other.bits_); }
   OperandSet operator&(OperandSet other) const { return OperandSet(bits_ & other.bits_); }
@@ -29,11 +29,11 @@ class OperandSet {
   void operator++() { bits_ &= bits_ - 1; }
 
  private:
-  static_assert(max_operands <= 32);
+  static_assert(max_operands <= 64);
 
-  explicit OperandSet(std::uint32_t bits) : bits_(bits) {}
+  explicit OperandSet(std::uint64_t bits) : bits_(bits) {}
 
-  std::uint32_t bits_ = 0;
+  std::uint64_t bits_ = 0;
 };
 
 }  // namespace rowjit::detail

@@ -63,6 +63,14 @@ struct Operation : OperationInfo {
   std::string formula_id{};
   const FormulaOperations* formula = nullptr;
 
+  // Throws for a row length that its parts and groups do not fit. May be empty.
+  std::function<void(std::int64_t)> require_fit{};
+
+  void require_cols(std::int64_t cols) const {
+    require_valid_cols(name, cols);
+    if (require_fit) require_fit(cols);
+  }
+
   const std::string& id() const { return formula_id.empty() ? name : formula_id; }
 
   Binding bind(const Given& given) const;

@@ -11,16 +11,42 @@ namespace rowjit::detail {
 namespace {
 
 std::int64_t row_length(const Binding& binding, std::size_t index) {
-  return binding.row_length(binding.operands()[index].operand->extent);
+  return binding.row_length(*binding.operands()[index].operand);
 }
 
+// The axes along which a tensor moves, a table's own among them.
+class Steps {
+ public:
+  struct Step {
+    std::int64_t size;
+    std::int64_t stride;
+  };
+
+  Steps(const Binding& binding, std::size_t index) {
+    const BoundOperand& bound = binding.operands()[index];
+    for (const RowAxis& axis : binding.axes()) add({axis.size, axis.strides[index]});
+    add({bound.entries, bound.entry_stride});
+  }
+
+  const Step* begin() const { return steps_.data(); }
+  const Step* end() const { return steps_.data() + count_; }
+
+ private:
+  void add(Step step) {
+    if (step.stride != 0) steps_[count_++] = step;
+  }
+
+  std::array<Step, Dims::max_rank + 1> steps_{};
+  std::size_t count_ = 0;
+};
+
 // Each axis must step over all that the axes with smaller strides span.
-bool overlaps_itself(const Binding& binding, std::size_t index) {
-  return std::ranges::any_of(binding.axes(), [&](const RowAxis& axis) {
-    const std::int64_t stride = std::abs(axis.strides[index]);
-    std::int64_t span = row_length(binding, index);
-    for (const RowAxis& other : binding.axes()) {
-      const std::int64_t other_stride = std::abs(other.strides[index]);
+bool overlaps_itself(const Steps& steps, std::int64_t length) {
+  return std::ranges::any_of(steps, [&](const Steps::Step& axis) {
+    const std::int64_t stride = std::abs(axis.stride);
+    std::int64_t span = length;
+    for (const Steps::Step& other : steps) {
+      const std::int64_t other_stride = std::abs(other.stride);
       if (&other != &axis && other_stride <= stride) span += other_stride * (other.size - 1);
     }
     return stride < span;
@@ -29,13 +55,13 @@ bool overlaps_itself(const Binding& binding, std::size_t index) {
 
 Footprint footprint_of(const Binding& binding, std::size_t index) {
   const BoundOperand& bound = binding.operands()[index];
+  const Steps steps(binding, index);
   std::int64_t elements = row_length(binding, index);
   std::int64_t lowest = 0;
   std::int64_t highest = elements;
-  for (const RowAxis& axis : binding.axes()) {
-    const std::int64_t reach = axis.strides[index] * (axis.size - 1);
-    (reach < 0 ? lowest : highest) += reach;
-    if (reach != 0) elements *= axis.size;
+  for (const auto [size, stride] : steps) {
+    (stride < 0 ? lowest : highest) += stride * (size - 1);
+    elements *= size;
   }
   const bool is_output = bound.operand->role == Role::output;
   return {.operand = index,
@@ -43,8 +69,7 @@ Footprint footprint_of(const Binding& binding, std::size_t index) {
           .end = highest * bound.element_bytes,
           .has_gaps = highest - lowest > elements,
           .is_output = is_output,
-          .overlaps_itself =
-              is_output && varies_by_row(bound.operand->extent) && overlaps_itself(binding, index)};
+          .overlaps_itself = is_output && overlaps_itself(steps, row_length(binding, index))};
 }
 
 struct AddressRange {
@@ -64,6 +89,8 @@ bool is_in_place(const Binding& binding, std::size_t output, std::size_t input) 
   const BoundOperand& b = binding.operands()[input];
   return b.operand->role == Role::input && a.data == b.data &&
          a.operand->extent == Extent::matrix && b.operand->extent == Extent::matrix &&
+         !is_table(*a.operand) && !is_table(*b.operand) &&
+         row_length(binding, output) == row_length(binding, input) &&
          a.element_bytes == b.element_bytes &&
          std::ranges::all_of(binding.axes(), [&](const RowAxis& axis) {
            return axis.strides[output] == axis.strides[input];
@@ -112,7 +139,9 @@ void require_scratch_apart(std::string_view operation, const Binding& binding,
 
 void Footprints::measure(const Binding& binding) {
   for (std::size_t i = 0; i < binding.operands().size() && binding.rows() > 0; ++i) {
-    if (binding.operands()[i].data != nullptr) footprints_[count_++] = footprint_of(binding, i);
+    const BoundOperand& bound = binding.operands()[i];
+    if (bound.data != nullptr && bound.entries > 0)
+      footprints_[count_++] = footprint_of(binding, i);
   }
 }
 
@@ -132,6 +161,15 @@ void Footprints::require_safe_outputs(std::string_view operation, const Binding&
       }
     }
   }
+}
+
+void require_apart(std::string_view operation, const Binding& binding, std::size_t output,
+                   std::size_t input) {
+  if (binding.rows() == 0 || !is_in_place(binding, output, input)) return;
+  reject(
+      "{0}: {1} cannot replace {2}, because a column of {2} is needed at another column than its "
+      "own",
+      operation, binding.operands()[output].operand->name, binding.operands()[input].operand->name);
 }
 
 void require_nothing_in_place(std::string_view operation, const Binding& binding) {

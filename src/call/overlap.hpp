@@ -36,6 +36,10 @@ class Footprints {
   std::array<Footprint, max_operands> footprints_;
 };
 
+// For a pair that the program cannot do in place.
+void require_apart(std::string_view operation, const Binding& binding, std::size_t output,
+                   std::size_t input);
+
 // For a check of results, which needs the inputs as they were.
 void require_nothing_in_place(std::string_view operation, const Binding& binding);
 

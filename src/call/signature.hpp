@@ -9,7 +9,7 @@
 
 namespace rowjit::detail {
 
-constexpr std::size_t max_operands = 32;
+constexpr std::size_t max_operands = 64;
 
 // The dtype of each operand of an operation, or none where it is absent. It is packed, because
 // every call hashes and compares one.
@@ -26,7 +26,10 @@ class Signature {
     words_[operand / per_word] |= (static_cast<std::uint64_t>(dtype) + 1) << shift_of(operand);
   }
 
-  std::uint64_t hash() const { return words_[0] + 3 * words_[1] + compiled_number + special_case; }
+  std::uint64_t hash() const {
+    return words_[0] + 3 * words_[1] + 5 * words_[2] + 7 * words_[3] + compiled_number +
+           special_case;
+  }
 
   bool operator==(const Signature&) const = default;
 

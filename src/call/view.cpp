@@ -14,7 +14,7 @@ struct DTypeInfo {
   std::array<std::string_view, 3> aliases;
 };
 
-constexpr std::array<DTypeInfo, 9> dtypes{{
+constexpr std::array<DTypeInfo, 10> dtypes{{
     {"f32", 4, {"float32", "fp32", "float"}},
     {"f16", 2, {"float16", "fp16", "half"}},
     {"bf16", 2, {"bfloat16"}},
@@ -24,6 +24,7 @@ constexpr std::array<DTypeInfo, 9> dtypes{{
     {"e5m2", 1, {"float8_e5m2", "fp8_e5m2", "f8e5m2"}},
     {"i8", 1, {"int8"}},
     {"bool", 1, {"boolean"}},
+    {"u8", 1, {"uint8"}},
 }};
 
 const DTypeInfo& dtype_info(DType dtype) {

@@ -4,20 +4,14 @@
 #include <array>
 #include <cmath>
 
+#include "ir/traversal.hpp"
+#include "plan/domains.hpp"
+#include "plan/shared_memory.hpp"
 #include "support/overloaded.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-// Of the names that generated code uses, those that a built-in operation might want. A user's names
-// end in an underscore, as no others do.
-bool is_reserved(std::string_view name) {
-  constexpr std::array<std::string_view, 8> fixed{"at",    "infinity", "row",  "rows",
-                                                  "store", "sums",     "tile", "times"};
-  const auto has_it = [&](const FunctionInfo& info) { return info.cuda.text == name; };
-  return std::ranges::count(fixed, name) != 0 || std::ranges::any_of(all_functions(), has_it);
-}
 
 // Past this, an expression gets a variable, so that lines stay readable.
 constexpr std::size_t longest_expression = 90;
@@ -25,9 +19,10 @@ constexpr std::size_t longest_expression = 90;
 std::string type_of(const Operand& operand) {
   const DType dtype = operand.dtype.value();
   if (operand.is_number()) return dtype == DType::f32 ? "float" : std::string(name_of(dtype));
-  constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix", "PerGroup", "PerWinner"};
-  return formatted("{}<{}{}>", shapes.at(static_cast<std::size_t>(operand.extent)),
-                   operand.role == Role::input ? "const " : "", element_type(dtype));
+  constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix", "Matrix", "Matrix"};
+  return formatted(
+      "{}<{}{}>", is_table(operand) ? "Table" : shapes.at(static_cast<std::size_t>(operand.extent)),
+      operand.role == Role::input ? "const " : "", element_type(dtype));
 }
 
 std::string literal(Type type, double number) {
@@ -40,34 +35,8 @@ std::string literal(Type type, double number) {
 
 }  // namespace
 
-std::string_view element_type(DType dtype) {
-  return dtype == DType::boolean ? "boolean" : name_of(dtype);
-}
-
-std::string Identifiers::claim(std::string wanted) {
-  // C++ keeps names with two underscores in a row for itself.
-  const auto are_underscores = [](char a, char b) { return a == '_' && b == '_'; };
-  wanted.erase(std::unique(wanted.begin(), wanted.end(), are_underscores), wanted.end());
-  std::string name = wanted;
-  for (int n = 2; is_reserved(name) || !taken_.insert(name).second; ++n) {
-    name = wanted.ends_with('_') ? formatted("{}{}_", wanted, n) : formatted("{}_{}", wanted, n);
-  }
-  return name;
-}
-
-Expressions::Expressions(const Schedule& schedule, std::int64_t cols, Lines& out)
-    : schedule_(schedule),
-      cols_(cols),
-      out_(out),
-      uses_(program_.nodes.size()),
-      variables_(program_.nodes.size()) {
-  // A per-row or scalar tensor leaves its plain name to the value that is loaded from it or stored
-  // to it.
-  for (const Operand& operand : program_.operands) {
-    const bool is_named_value = !operand.is_number() && !varies_by_column(operand.extent);
-    const char* suffix = !is_named_value ? mark() : operand.role == Role::input ? "_in" : "_out";
-    parameters_.push_back(identifiers_.claim(operand.name + suffix));
-  }
+Expressions::Expressions(const Schedule& schedule, const KernelPlan& plan, Lines& out)
+    : schedule_(schedule), plan_(plan), out_(out), uses_(program_.nodes.size()) {
   for (const Node& node : program_.nodes) {
     for (const NodeId argument : node.arguments) ++uses_[argument];
   }
@@ -78,67 +47,99 @@ std::string Expressions::row_value(NodeId id) { return text_of(id).code; }
 
 std::string Expressions::signature(const std::string& entry) const {
   std::vector<std::string> parameters{"Rows rows"};
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    parameters.push_back(type_of(program_.operands[i]) + " " + parameters_[i]);
+  for (std::size_t i = 0; i < program_.operands.size(); ++i) {
+    parameters.push_back(type_of(program_.operands[i]) + " " + parameter(i));
   }
-  if (schedule_.sum_counts().any()) parameters.emplace_back("Sums sums");
+  if (schedule_.sums.any()) parameters.emplace_back("Sums sums");
   return formatted("{}({})", entry, join(parameters, ",\n" + std::string(entry.size() + 1, ' ')));
 }
 
-std::string Expressions::declare_reduction(NodeId id) {
-  const Node& node = program_.nodes[id];
+std::string Expressions::parameters_of(NodeId reduction) {
+  const Node& node = program_.nodes[reduction];
   std::vector<std::string> parameters;
-  const Reduction reduction = node.reduction();
-  for (std::size_t i = reduction->operands(); i < node.arguments.size(); ++i) {
+  for (std::size_t i = node.as<action::Reduce>().operands(); i < node.arguments.size(); ++i) {
     parameters.push_back(row_value(node.arguments[i]));
   }
-  std::string name = variable_name(id);
-  out_.add("{} {}{};", reduction->cuda.type, name,
-           parameters.empty() ? "" : formatted("{{{}}}", join(parameters, ", ")));
-  texts_[id] = {name};
-  return name;
-}
-
-std::string Expressions::declare_group_max(NodeId id) {
-  std::string name = variable_name(id);
-  out_.add("GroupMax<Plan> {};", name);
-  return name;
+  return parameters.empty() ? "" : formatted("{{{}}}", join(parameters, ", "));
 }
 
 void Expressions::declare_invariants(const Pass& pass) {
   for (const NodeId id : pass.invariants) {
     const Text text = text_of(id);
     const bool is_computed = program_.nodes[id].is<action::Apply>();
-    if (is_computed && variables_[id].empty()) texts_[id] = declare(id, text);
+    if (is_computed && !names_.has_variable(id)) texts_[id] = declare(id, text);
   }
 }
 
-std::vector<std::string> Expressions::results_of(const Pass& pass, const ColumnReads& reads) {
+std::vector<std::string> Expressions::results_of(const Pass& pass, const Tiles& tiles) {
   std::vector<int> uses_here(program_.nodes.size());
   for (const NodeId root : pass.results) ++uses_here[root];
   for (const NodeId id : pass.body) {
-    for (const NodeId argument : program_.nodes[id].arguments) ++uses_here[argument];
+    for (const NodeId argument : arguments_at_column(program_.nodes[id])) ++uses_here[argument];
   }
 
+  // A pick's own pass may have some of the values of the one that it lies in, at another column.
+  const auto outer = texts_;
   for (const NodeId id : pass.body) {
     const Node& node = program_.nodes[id];
-    const auto* input = std::get_if<action::Input>(&node.action);
-    const Text text = input != nullptr ? Text{reads.at(input->operand)} : spell(id);
+    Text text = tiles.contains(id)
+                    ? Text{tiles.at(id) + "[at]", 0, node.as<action::Input>().part.repeat == 1}
+                    : spell(id);
+    const bool has_variable = node.is<action::Pick>() || node.is_local() || node.is_kept();
     const bool needs_name =
         uses_here[id] > 1 || !node.name.empty() || text.code.size() > longest_expression;
-    texts_[id] = needs_name ? declare(id, text) : text;
+    texts_[id] = needs_name && !has_variable ? declare(id, text) : std::move(text);
   }
   std::vector<std::string> results;
   results.reserve(pass.results.size());
-  for (const NodeId root : pass.results) results.push_back(texts_.at(root).code);
+  for (const NodeId root : pass.results) {
+    const Text& text = texts_.at(root);
+    results.push_back(text.is_vector ? text.code : formatted("at.spread({})", text.code));
+  }
+  texts_ = outer;
   return results;
+}
+
+std::string Expressions::whole_row(std::size_t operand, std::optional<NodeId> index) {
+  if (!index) return formatted("part_of(row, {})", parameter(operand));
+  return formatted("part_of(row, {}, {}){}", parameter(operand), row_value(*index),
+                   program_.operands[operand].form->is_zero_outside ? ".or_zeros()" : "");
+}
+
+std::string Expressions::place_of(NodeId input) {
+  const Node& node = program_.nodes[input];
+  const auto [operand, part] = node.as<action::Input>();
+  return place_of(operand, program_.index_of(node), part, input,
+                  program_.guard_of(node).has_value());
+}
+
+std::string Expressions::place_of(const Output& output) {
+  return place_of(output.operand, output.index, output.part, output.value, false);
+}
+
+std::string Expressions::place_of(std::size_t operand, std::optional<NodeId> index, Part part,
+                                  NodeId value, bool needs_part) {
+  if (schedule_.is_plain) return parameter(operand);
+  // Only picks have a width of which there is no domain.
+  const Domain* domain = schedule_.domain_of(value);
+  const DomainPlan shape =
+      domain != nullptr ? plan_for(schedule_, *domain, plan_) : DomainPlan{1, 1, false};
+  const bool is_piecewise = !shape.is_shifted && part.repeat == 1 &&
+                            shape.vector_width * part.step > 1 &&
+                            !is_aligned(schedule_, operand, part, plan_);
+  if (!needs_part && !index && part == Part{} && !is_piecewise) return parameter(operand);
+  std::string place = whole_row(operand, index);
+  if (part.start > 0) place += formatted(".from({})", part.start);
+  if (part.step > 1) place += formatted(".interleaved<{}>()", part.step);
+  if (part.repeat > 1) place += formatted(".repeated<{}>()", part.repeat);
+  return is_piecewise ? place + ".piecewise()" : place;
 }
 
 const Expressions::Text& Expressions::text_of(NodeId id) {
   if (const auto known = texts_.find(id); known != texts_.end()) return known->second;
   const Node& node = program_.nodes[id];
-  if (node.is<action::Pick>()) return texts_[id] = declare_pick(id);
   const Text text = spell(id);
+  if (node.is<action::Pick>()) return texts_[id] = text;
   const bool is_load = node.is<action::Input>() && node.axes == Extent::per_row;
   const bool is_shared = uses_[id] > 1 && (node.is<action::Apply>() || node.is<action::Round>() ||
                                            node.is<action::Broadcast>() || node.is_late);
@@ -149,22 +150,28 @@ const Expressions::Text& Expressions::text_of(NodeId id) {
 
 Expressions::Text Expressions::spell(NodeId id) {
   const Node& node = program_.nodes[id];
+  const auto of_first = [&](std::string_view function) {
+    const Text& first = text_of(node.arguments[0]);
+    return Text{formatted("{}({})", function, first.code), 0, first.is_vector};
+  };
   return std::visit(
       Overloaded{
-          [&](action::Input input) {
-            const std::string& name = parameters_[input.operand];
-            return Text{node.axes.empty() ? name : formatted("row.load({})", name)};
-          },
+          [&](action::Input) { return spell_input(id); },
           [&](action::Constant constant) { return Text{literal(node.type, constant.value)}; },
-          [&](action::ColumnCount) { return Text{literal(node.type, static_cast<double>(cols_))}; },
+          [&](action::ColumnCount count) {
+            return Text{literal(node.type, static_cast<double>(count.of.at(schedule_.cols)))};
+          },
           [&](action::Broadcast) {
             const NodeId value = node.arguments[0];
             const bool widens =
                 varies_by_column(node.axes) && !varies_by_column(program_.nodes[value].axes);
-            return widens ? Text{formatted("at.spread({})", text_of(value).code)} : text_of(value);
+            return widens ? Text{of_first("at.spread").code, 0, true} : text_of(value);
           },
-          [&](action::GroupMax) { return Text{variable_name(id) + "[at]"}; },
-          [&](action::ColumnIndex) { return Text{"at.columns()"}; },
+          [&](action::ColumnIndex index) {
+            return Text{
+                formatted("at.columns({})", index.start > 0 ? std::to_string(index.start) : ""), 0,
+                true};
+          },
           [&](action::SumRows sum) {
             const bool is_early = sum.kind == action::SumKind::early;
             const std::vector<NodeId>& sums = is_early ? schedule_.early_sums : schedule_.late_sums;
@@ -173,31 +180,67 @@ Expressions::Text Expressions::spell(NodeId id) {
                                  : formatted("sum_terms<Plan>(sums, {})", index)};
           },
           [&](action::Apply call) {
-            return spell_call(
-                schedule_.unfused_products.contains(id) ? Spelling("times") : call.function->cuda,
-                node);
+            return spell_call(node.is_unfused ? Spelling("times") : call.function->cuda, node);
           },
           [&](action::Round round) {
-            return Text{formatted("round_to<{}>({})", element_type(round.dtype),
-                                  text_of(node.arguments[0]).code)};
+            return of_first(formatted("round_to<{}>", element_type(round.dtype)));
+          },
+          [&](action::Phase phase) {
+            return of_first(
+                formatted("phase<{}, {}>", phase.index,
+                          program_.nodes[node.arguments[0]].as<action::Input>().part.step));
           },
           [&](action::Component component) {
-            const NodeId state = node.arguments[0];
-            const auto& members = program_.nodes[state].reduction()->cuda.components;
-            return Text{
-                formatted("{}.state.{}", texts_.at(state).code, members.at(component.index))};
+            const Node& state = program_.nodes[node.arguments[0]];
+            return Text{formatted("{}{}.{}", names_.variable(node.arguments[0]),
+                                  state.is_local() ? "[at]" : ".state",
+                                  state.reduction()->cuda.components.at(component.index))};
           },
-          // Picks and reductions are statements, and are declared before anything refers to them.
-          [&](auto) { return texts_.at(id); },
+          [&](action::Fetch) { return spell_fetch(node); },
+          [&](action::Pick) { return declare_pick(id); },
+          // The kernel has declared a scatter or a local reduction.
+          [&](const auto&) {
+            return Text{names_.variable(id) + "[at]", 0, true};
+          },
       },
       node.action);
+}
+
+Expressions::Text Expressions::spell_input(NodeId id) {
+  const Node& node = program_.nodes[id];
+  const auto [operand, part] = node.as<action::Input>();
+  if (node.axes.empty()) return {parameter(operand)};
+  if (!varies_by_column(node.axes)) {
+    const auto index = program_.index_of(node);
+    return {index ? whole_row(operand, index) + ".value()"
+                  : formatted("row.load({})", parameter(operand))};
+  }
+  const auto guard = program_.guard_of(node);
+  return {formatted("at.load({}{})", place_of(id), guard ? ", " + text_of(*guard).code : ""), 0,
+          part.repeat == 1};
+}
+
+Expressions::Text Expressions::spell_fetch(const Node& node) {
+  const auto [component, part] = node.as<action::Fetch>();
+  const Node& kept = program_.nodes[node.arguments[0]];
+  const std::string& name = names_.variable(node.arguments[0]);
+  std::string member;
+  if (kept.is<action::Top>()) member = component == 0 ? ".column()" : ".value()";
+  if (kept.is<action::Reduce>())
+    member = formatted(".{}", kept.reduction()->cuda.components.at(component));
+  if (stays_in_registers(schedule_, plan_, node.arguments[0])) return {name + member};
+  return {formatted("fetch<{}, {}, {}>(at, [&](u32 i) {{ return {}[i]{}; }})", part.start,
+                    part.step, part.repeat, name, member),
+          0, part.repeat == 1};
 }
 
 Expressions::Text Expressions::spell_call(Spelling spelling, const Node& call) {
   const bool chains = call.arguments.size() > 1 && call.function()->typing != Typing::comparison;
   std::vector<std::string> parts;
+  bool is_vector = false;
   for (const NodeId argument : call.arguments) {
     const Text& text = text_of(argument);
+    is_vector |= text.is_vector;
     // Floating-point operators do not associate, so a right operand keeps its parentheses.
     // Around a comparison's operands and under a prefix, they spare the reader and the compiler
     // doubt.
@@ -207,43 +250,30 @@ Expressions::Text Expressions::spell_call(Spelling spelling, const Node& call) {
         spelling.precedence != 0 && text.precedence != 0 && text.precedence < needed;
     parts.push_back(is_loose ? formatted("({})", text.code) : text.code);
   }
-  if (spelling.precedence == 0) return {formatted("{}({})", spelling.text, join(parts, ", "))};
-  if (parts.size() == 1) return {std::string(spelling.text) + parts[0], spelling.precedence};
-  return {join(parts, formatted(" {} ", spelling.text)), spelling.precedence};
+  const std::string code = spelling.precedence == 0
+                               ? formatted("{}({})", spelling.text, join(parts, ", "))
+                           : parts.size() == 1 ? std::string(spelling.text) + parts[0]
+                                               : join(parts, formatted(" {} ", spelling.text));
+  return {code, spelling.precedence, is_vector};
 }
 
 Expressions::Text Expressions::declare(NodeId id, const Text& text) {
-  if (program_.nodes[id].is<action::GroupMax>()) return text;
-  const std::string name = variable_name(id);
+  const std::string& name = names_.variable(id);
   out_.add("const auto {} = {};", name, text.code);
-  return {name};
+  return {name, 0, text.is_vector};
 }
 
 Expressions::Text Expressions::declare_pick(NodeId id) {
-  const Pass& pass = schedule_.pick_passes.at(id);
-  const std::string column = row_value(program_.nodes[id].arguments[1]);
+  const Pass& pass = schedule_.inner_passes.at(id);
+  const Text columns = text_of(program_.nodes[id].arguments[1]);
   declare_invariants(pass);
-  ColumnReads reads;
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    reads[i] = formatted("at.load({})", parameters_[i]);
-  }
-  const std::string name = variable_name(id);
-  out_.open("const auto {} = row.pick({}, [&](auto at) {{", name, column);
-  out_.add("return {};", results_of(pass, reads).front());
+  const std::int64_t width = schedule_.width_of(pass.results[0]);
+  const std::string& name = names_.variable(id);
+  out_.open("const auto {} = row.pick{}({}, [&](auto at) {{", name,
+            width == schedule_.domains.front().cols ? "" : formatted("<{}>", width), columns.code);
+  out_.add("return {};", results_of(pass).front());
   out_.close("}});");
-  return {name};
-}
-
-std::string Expressions::variable_name(NodeId id) {
-  if (!variables_[id].empty()) return variables_[id];
-  const Node& node = program_.nodes[id];
-  std::string wanted = node.name.empty() ? formatted("v{}", id) : node.name;
-  if (node.is<action::GroupMax>()) wanted = "group_max";
-  if (const auto* input = std::get_if<action::Input>(&node.action)) {
-    wanted =
-        program_.operands[input->operand].name + (varies_by_column(node.axes) ? "_at" : mark());
-  }
-  return variables_[id] = identifiers_.claim(wanted);
+  return {name, 0, columns.is_vector};
 }
 
 }  // namespace rowjit::detail

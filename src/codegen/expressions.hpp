@@ -1,78 +1,71 @@
 // Turns a program's values into C++ expressions, and the variables that they need.
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "codegen/lines.hpp"
-#include "schedule/schedule.hpp"
+#include "codegen/names.hpp"
+#include "plan/planner.hpp"
 
 namespace rowjit::detail {
 
-// As the device library calls it.
-std::string_view element_type(DType dtype);
-
-// Hands out identifiers that differ from each other and from those that generated code uses.
-class Identifiers {
- public:
-  std::string claim(std::string wanted);
-
- private:
-  std::set<std::string> taken_;
-};
-
-// How the code within one pass along the row reads each input, by operand.
-using ColumnReads = std::map<std::size_t, std::string>;
+// The variables that hold a tile of each Input. A pass loads any other where it is used.
+using Tiles = std::map<NodeId, std::string>;
 
 class Expressions {
  public:
-  Expressions(const Schedule& schedule, std::int64_t cols, Lines& out);
+  Expressions(const Schedule& schedule, const KernelPlan& plan, Lines& out);
 
-  Identifiers& identifiers() { return identifiers_; }
-  const std::string& parameter(std::size_t operand) const { return parameters_[operand]; }
-
-  // An expression for a value that is the same along the row. Declares what it needs first.
-  std::string row_value(NodeId id);
+  Names& names() { return names_; }
+  const std::string& parameter(std::size_t operand) const { return names_.parameter(operand); }
 
   // The kernel's signature, from `entry` on: the rows, the operands, and Sums if it has any.
   std::string signature(const std::string& entry) const;
 
-  // Declares a reduction's variable, which its components then refer to.
-  std::string declare_reduction(NodeId id);
+  // An expression for a value that is the same along the row. Declares what it needs first.
+  std::string row_value(NodeId id);
 
-  std::string declare_group_max(NodeId id);
+  // What its accumulator is constructed from, in braces. Empty if nothing.
+  std::string parameters_of(NodeId reduction);
 
   // Declares the row values that a pass uses. Call this before opening the pass.
   void declare_invariants(const Pass& pass);
 
-  // Expressions for its results at the slot `at`. Declares the values that they share.
-  std::vector<std::string> results_of(const Pass& pass, const ColumnReads& reads);
+  // Vectors of its results at the slot `at`. Declares the values that they share.
+  std::vector<std::string> results_of(const Pass& pass, const Tiles& tiles = {});
+
+  // An operand's row as a Part, of templates/rowjit/parts.cuh.
+  std::string whole_row(std::size_t operand, std::optional<NodeId> index);
+
+  // What a load or a store names: the parameter itself if that will do, and otherwise a Part.
+  std::string place_of(NodeId input);
+  std::string place_of(const Output& output);
 
  private:
   struct Text {
     std::string code;
-    int precedence = 0;  // of its outermost operator; 0 if it needs no parentheses anywhere
+    int precedence = 0;      // of its outermost operator; 0 if it needs no parentheses anywhere
+    bool is_vector = false;  // if not, it is one number for all of a slot's columns
   };
 
-  const char* mark() const { return program_.is_formula ? "_" : ""; }
+  std::string place_of(std::size_t operand, std::optional<NodeId> index, Part part, NodeId value,
+                       bool needs_part);
   Text spell(NodeId id);
   Text spell_call(Spelling spelling, const Node& call);
+  Text spell_input(NodeId id);
+  Text spell_fetch(const Node& node);
   Text declare(NodeId id, const Text& text);
   Text declare_pick(NodeId id);
   const Text& text_of(NodeId id);
-  std::string variable_name(NodeId id);
 
   const Schedule& schedule_;
   const Program& program_ = schedule_.program;
-  std::int64_t cols_;
+  const KernelPlan& plan_;
   Lines& out_;
-  Identifiers identifiers_;
-  std::vector<std::string> parameters_;
+  Names names_{program_};
   std::vector<int> uses_;
-  std::vector<std::string> variables_;
   std::map<NodeId, Text> texts_;
 };
 

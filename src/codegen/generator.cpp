@@ -4,7 +4,9 @@
 
 #include "codegen/expressions.hpp"
 #include "codegen/row_kernel.hpp"
-#include "codegen/selection_kernel.hpp"
+#include "ir/traversal.hpp"
+#include "plan/domains.hpp"
+#include "plan/shared_memory.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -33,9 +35,10 @@ std::string describe_sharing(const KernelPlan& plan) {
   return formatted("A block takes {} rows, with {} for each.", plan.rows_per_block, threads);
 }
 
-std::string describe_storage(const KernelPlan& plan) {
-  const std::string share = formatted("{} of {}", counted(plan.vectors_per_thread, "vector"),
-                                      counted(plan.vector_width, "element"));
+std::string describe_storage(const Schedule& schedule, const KernelPlan& plan) {
+  const std::string share =
+      formatted("{} of {}", counted(plan.vectors_per_thread, "vector"),
+                counted(vector_width_in(schedule, schedule.domains.front(), plan), "element"));
   if (plan.storage == Storage::registers) {
     return formatted("Each thread holds {} in registers, so the row is read once.", share);
   }
@@ -44,13 +47,16 @@ std::string describe_storage(const KernelPlan& plan) {
 }
 
 std::vector<const char*> headers_for(const Schedule& schedule, const KernelPlan& plan) {
-  if (schedule.selection) return {plan.listed_keys > 0 ? "shortlist" : "topk"};
   std::vector headers{"kernel"};
-  if (!schedule.group_reductions.empty()) headers.push_back("groups");
-  if (!schedule.column_sums.empty() && plan.alignment == Alignment::shifted)
+  if (!schedule.is_plain) headers.push_back("parts");
+  if (std::ranges::any_of(schedule.program.nodes, &Node::is_local)) headers.push_back("groups");
+  const bool selects = !nodes_of<action::Top>(schedule.program).empty();
+  if (!schedule.kept.empty())
+    headers.push_back(plan.listed_keys > 0 ? "shortlist" : selects ? "topk" : "kept");
+  if (!schedule.column_sums.empty() && plan.alignment == Alignment::shifted && schedule.is_plain)
     headers.push_back("shifted_sums");
   if (plan.stashed_tiles > 0) headers.push_back("stash");
-  if (schedule.sum_counts().any() || schedule.has_totals()) headers.push_back("totals");
+  if (schedule.sums.any() || schedule.has_totals()) headers.push_back("totals");
   return headers;
 }
 
@@ -59,7 +65,7 @@ void write_preamble(const Schedule& schedule, const KernelPlan& plan, const Kern
   out.add("// {}.", source.description);
   out.add("//");
   out.add("// {}", describe_sharing(plan));
-  out.add("// {}", describe_storage(plan));
+  out.add("// {}", describe_storage(schedule, plan));
   if (plan.alignment == Alignment::shifted)
     out.add("// Elements before and after the aligned vectors go one at a time.");
   if (plan.is_piecewise())
@@ -68,6 +74,9 @@ void write_preamble(const Schedule& schedule, const KernelPlan& plan, const Kern
     out.add("// Shared memory keeps {} for later passes.", counted(plan.stashed_tiles, "tile"));
   }
   out.blank();
+  if (const std::size_t levels = row_levels_of(schedule.program.operands.front()); levels > 2) {
+    out.add("#define ROWJIT_ROW_LEVELS {}", levels);
+  }
   for (const char* header : headers_for(schedule, plan))
     out.add("#include \"rowjit/{}.cuh\"", header);
   out.blank();
@@ -75,15 +84,20 @@ void write_preamble(const Schedule& schedule, const KernelPlan& plan, const Kern
   out.blank();
 }
 
-void write_plan(const Schedule& schedule, std::int64_t cols, const KernelPlan& plan, Lines& out) {
+void write_sizes(const Domain& domain, const DomainPlan& shape, Lines& out) {
+  out.add("static constexpr u32 cols = {};", domain.cols);
+  out.add("static constexpr u32 vector_width = {};", shape.vector_width);
+  out.add("static constexpr u32 vectors_per_thread = {};", shape.vectors_per_thread);
+}
+
+void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
+  const DomainPlan first = plan_for(schedule, schedule.domains.front(), plan);
   out.open("struct Plan : PlainPlan {{");
-  out.add("static constexpr u32 cols = {};", cols);
-  out.add("static constexpr u32 vector_width = {};", plan.vector_width);
-  out.add("static constexpr u32 vectors_per_thread = {};", plan.vectors_per_thread);
+  write_sizes(schedule.domains.front(), first, out);
   out.add("static constexpr u32 threads_per_row = {};", plan.threads_per_row);
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
-  if (plan.alignment == Alignment::shifted) out.add("static constexpr bool shifted = true;");
+  if (first.is_shifted) out.add("static constexpr bool shifted = true;");
   if (plan.is_piecewise()) out.add("static constexpr bool piecewise = true;");
   if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
   if (std::min(plan.fenced_vectors, plan.vectors_per_thread) !=
@@ -92,22 +106,28 @@ void write_plan(const Schedule& schedule, std::int64_t cols, const KernelPlan& p
   }
   if (plan.stashed_tiles > 0)
     out.add("static constexpr u32 stashed_tiles = {};", plan.stashed_tiles);
-  if (const int sums = schedule.sum_counts().columns; sums > 0) {
+  if (!schedule.column_sums.empty()) {
     out.add("static constexpr bool persistent = true;");
     if (plan.meeting != KernelPlan::Meeting::none) {
       out.add("static constexpr bool meets_{} = true;",
               plan.meeting == KernelPlan::Meeting::in_exchange ? "in_exchange" : "after_row");
     }
     out.add("static constexpr bool sums_in_shared = {};", column_sum_bytes(schedule, plan) > 0);
-    out.add("static constexpr u32 column_sums = {};", sums);
+    out.add("static constexpr u32 summed_outputs = {};",
+            schedule.program.outputs_with(Extent::per_column).size());
   }
-  if (schedule.selection) {
-    out.add("static constexpr u32 k = {};", schedule.selection->k);
-    out.add("static constexpr bool smallest = {};", schedule.selection->takes_smallest);
-    if (plan.listed_keys > 0) out.add("static constexpr u32 capacity = {};", plan.listed_keys);
-  }
+  if (plan.listed_keys > 0) out.add("static constexpr u32 capacity = {};", plan.listed_keys);
   out.close("}};");
   out.blank();
+
+  for (const Domain& domain : std::span(schedule.domains).subspan(1)) {
+    out.open("struct {} : Plan {{", plan_name(schedule, domain));
+    write_sizes(domain, plan_for(schedule, domain, plan), out);
+    if (first.is_shifted) out.add("static constexpr bool shifted = false;");
+    if (plan.margin > 0) out.add("static constexpr u32 margin = 0;");
+    out.close("}};");
+    out.blank();
+  }
 }
 
 void open_small_kernel(const Expressions& expressions, const std::string& entry, Lines& out) {
@@ -116,13 +136,13 @@ void open_small_kernel(const Expressions& expressions, const std::string& entry,
   out.add("ptx::follow_earlier_kernels();");
 }
 
-void write_kernel_before(const Schedule& schedule, std::int64_t cols, const std::string& entry,
+void write_kernel_before(const Schedule& schedule, const KernelPlan& plan, const std::string& entry,
                          Lines& out) {
   out.add("// Runs first, in one block.");
-  open_small_kernel(Expressions(schedule, cols, out), entry, out);
+  open_small_kernel(Expressions(schedule, plan, out), entry, out);
   const std::vector<NodeId>& sums = schedule.early_sums;
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    Expressions expressions(schedule, cols, out);
+    Expressions expressions(schedule, plan, out);
     out.open("sum_early<Plan>(sums, {}, rows, {}, [&](Row<Plan> row) {{", i,
              expressions.parameter(0));
     out.add("return {};", expressions.row_value(schedule.program.nodes[sums[i]].arguments[0]));
@@ -132,21 +152,25 @@ void write_kernel_before(const Schedule& schedule, std::int64_t cols, const std:
   out.blank();
 }
 
-void write_kernel_after(const Schedule& schedule, std::int64_t cols, const std::string& entry,
+void write_kernel_after(const Schedule& schedule, const KernelPlan& plan, const std::string& entry,
                         Lines& out) {
-  Expressions expressions(schedule, cols, out);
+  Expressions expressions(schedule, plan, out);
   out.blank();
   out.add("// Runs last, and completes the sums over rows.");
   open_small_kernel(expressions, entry, out);
-  const std::vector<NodeId>& sums = schedule.column_sums;
-  for (const Output& output : schedule.program.outputs_of(Extent::per_column)) {
+  int turn = 0;
+  for (const Output& output : schedule.program.outputs_with(Extent::per_column)) {
     const std::vector<NodeId>& arguments = schedule.program.nodes[output.value].arguments;
-    out.add("sum_partials<Plan>(sums, {}, {}{});",
-            std::ranges::find(sums, output.value) - sums.begin(),
-            expressions.parameter(output.operand),
+    const Domain& domain = *schedule.domain_of(output.value);
+    const bool is_whole = domain.cols == schedule.row_length(output.operand);
+    const bool has_all_heads = is_whole && !names_axes(schedule.program.operands[output.operand]);
+    out.add("sum_partials<{0}>({1}, {2}, {3}_heads<{0}>(sums, {4}{5}){6});",
+            plan_name(schedule, domain), turn++, columns_before(schedule, output.value),
+            has_all_heads ? "all" : "some", expressions.parameter(output.operand),
+            is_whole ? "" : formatted(", {}, {}", output.part.start, output.part.step),
             arguments.size() > 1 ? ", " + expressions.row_value(arguments[1]) : "");
   }
-  for (const Output& output : schedule.program.outputs_of(Extent::scalar)) {
+  for (const Output& output : schedule.program.outputs_with({})) {
     out.add("store({}, {});", expressions.parameter(output.operand),
             expressions.row_value(output.value));
   }
@@ -155,8 +179,8 @@ void write_kernel_after(const Schedule& schedule, std::int64_t cols, const std::
 
 }  // namespace
 
-KernelSource generate(const Schedule& schedule, std::int64_t cols, const KernelPlan& plan) {
-  KernelSource source{.description = describe(schedule.program, cols),
+KernelSource generate(const Schedule& schedule, const KernelPlan& plan) {
+  KernelSource source{.description = describe(schedule.program, schedule.cols),
                       .text = {},
                       .entry = "rowjit_" + schedule.program.name};
   if (!schedule.early_sums.empty()) source.before_rows = source.entry + "_before";
@@ -164,11 +188,10 @@ KernelSource generate(const Schedule& schedule, std::int64_t cols, const KernelP
 
   Lines out;
   write_preamble(schedule, plan, source, out);
-  write_plan(schedule, cols, plan, out);
-  if (!source.before_rows.empty()) write_kernel_before(schedule, cols, source.before_rows, out);
-  (schedule.selection ? write_selection_kernel : write_row_kernel)(schedule, cols, plan,
-                                                                   source.entry, out);
-  if (!source.after_rows.empty()) write_kernel_after(schedule, cols, source.after_rows, out);
+  write_plan(schedule, plan, out);
+  if (!source.before_rows.empty()) write_kernel_before(schedule, plan, source.before_rows, out);
+  write_row_kernel(schedule, plan, source.entry, out);
+  if (!source.after_rows.empty()) write_kernel_after(schedule, plan, source.after_rows, out);
   out.blank();
   out.add("}}  // namespace rowjit::device");
   source.text = std::move(out).text();

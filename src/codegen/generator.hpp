@@ -10,7 +10,7 @@ namespace rowjit::detail {
 
 // The threads of a block of the kernels before and after the rows, as in
 // templates/rowjit/totals.cuh.
-constexpr std::uint32_t small_kernel_threads(SumCounts sums) {
+inline std::uint32_t small_kernel_threads(const SumCounts& sums) {
   return sums.columns > 0 ? 256 : 1024;
 }
 
@@ -26,6 +26,6 @@ struct KernelSource {
 
 // Each kernel's parameters are the rows of the launch, the program's operands in order, and Sums if
 // it has any.
-KernelSource generate(const Schedule& schedule, std::int64_t cols, const KernelPlan& plan);
+KernelSource generate(const Schedule& schedule, const KernelPlan& plan);
 
 }  // namespace rowjit::detail

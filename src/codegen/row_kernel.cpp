@@ -1,9 +1,9 @@
 #include "codegen/row_kernel.hpp"
 
 #include <algorithm>
-#include <functional>
 
-#include "codegen/expressions.hpp"
+#include "codegen/kept.hpp"
+#include "plan/shared_memory.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -11,17 +11,56 @@ namespace {
 
 using Prefetch = KernelPlan::Prefetch;
 
+// The elements of one row of an operand that its loads reach, from the first to the last.
+struct Stretch {
+  std::size_t operand;
+  std::optional<NodeId> index;
+  std::optional<NodeId> guard;
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+// Leaves out what is read at some columns only, or from where only the row's own data can tell.
+std::vector<Stretch> stretches_read(const Schedule& schedule) {
+  const Program& program = schedule.program;
+  std::vector<Stretch> stretches;
+  for (const Domain& domain : schedule.domains) {
+    for (const NodeId id : domain.reads.matrices) {
+      const Node& node = program.nodes[id];
+      const auto [operand, part] = node.as<action::Input>();
+      const Stretch own{operand, program.index_of(node), program.guard_of(node), part.start,
+                        part.start + part.step * ((domain.cols - 1) / part.repeat + 1)};
+      if (own.guard && varies_by_column(program.nodes[*own.guard].axes)) continue;
+      const auto joins = [&](const Stretch& other) {
+        return other.operand == own.operand && other.index == own.index &&
+               other.guard == own.guard && other.begin <= own.end && own.begin <= other.end;
+      };
+      const auto found = std::ranges::find_if(stretches, joins);
+      Stretch& joined = found != stretches.end() ? *found : stretches.emplace_back(own);
+      joined.begin = std::min(joined.begin, own.begin);
+      joined.end = std::max(joined.end, own.end);
+    }
+  }
+  // A row this short shares its lines with its neighbours.
+  std::erase_if(stretches, [&](const Stretch& each) {
+    return !schedule.is_plain &&
+           (each.end - each.begin) * size_of(program.operands[each.operand].dtype.value()) < 64;
+  });
+  return stretches;
+}
+
 class RowKernel {
  public:
-  RowKernel(const Schedule& schedule, std::int64_t cols, const KernelPlan& plan, Lines& out)
-      : schedule_(schedule),
-        cols_(cols),
-        plan_(plan),
-        out_(out),
-        expressions_(schedule, cols, out) {}
+  RowKernel(const Schedule& schedule, const KernelPlan& plan, Lines& out)
+      : schedule_(schedule), plan_(plan), out_(out) {}
 
   void write(const std::string& entry) {
-    open_row_kernel(plan_, expressions_.signature(entry), out_);
+    const std::string cluster =
+        plan_.cluster > 1 ? formatted(" __cluster_dims__({}, 1, 1)", plan_.cluster) : "";
+    out_.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan_),
+             plan_.blocks_per_sm, cluster);
+    out_.open("{} {{", expressions_.signature(entry));
+    out_.add("ptx::follow_earlier_kernels();");
     if (is_persistent()) {
       write_row_loop();
     } else {
@@ -32,25 +71,28 @@ class RowKernel {
   }
 
  private:
-  bool is_held() const { return plan_.storage == Storage::registers; }
+  bool is_held() const { return passes_.is_held(); }
   bool is_persistent() const { return !schedule_.column_sums.empty(); }
 
   void write_row_loop() {
     for (std::size_t stage = 0; stage < schedule_.stages.size(); ++stage) open_exchange(stage);
     for (const NodeId sum : schedule_.column_sums) {
       const auto output = std::ranges::find(program_.outputs, sum, &Output::value);
-      const std::string name =
-          expressions_.identifiers().claim(expressions_.parameter(output->operand) + "_sum");
-      out_.add("const {}ColumnSum<Plan, {}> {}(sums);",
-               plan_.alignment == Alignment::shifted ? "Shifted" : "", column_sums_.size(), name);
-      column_sums_.push_back(name);
+      column_sums_[sum] =
+          expressions_.names().claim(expressions_.parameter(output->operand) + "_sum");
+      out_.add("const {}ColumnSum<{}, {}, {}> {}(sums);",
+               plan_.alignment == Alignment::shifted && schedule_.is_plain ? "Shifted" : "",
+               plan_name(schedule_, *schedule_.domain_of(sum)), columns_before(schedule_, sum),
+               column_sum_bytes(schedule_, plan_, sum), column_sums_[sum]);
     }
     out_.blank();
     out_.open("for_each_row<Plan>(rows, sums, {}, [&](Row<Plan> row) {{",
               expressions_.parameter(0));
+    // What the last row kept may still be in use.
+    if (!schedule_.kept.empty()) out_.add("seat_barrier<Plan>();");
     write_row();
     out_.close("}});");
-    for (const std::string& name : column_sums_) out_.add("{}.flush();", name);
+    for (const NodeId sum : schedule_.column_sums) out_.add("{}.flush();", column_sums_[sum]);
   }
 
   void write_row() {
@@ -67,27 +109,26 @@ class RowKernel {
     write_stores();
   }
 
-  // Does nothing if it is open, or if there is no such stage.
+  // Does nothing if it is open, or if that stage has none.
   void open_exchange(std::size_t stage) {
     if (stage >= schedule_.stages.size() || exchanges_.contains(stage)) return;
     std::vector<std::string> types;
     for (const NodeId id : schedule_.stages[stage].reductions) {
       types.emplace_back(program_.nodes[id].reduction()->cuda.type);
     }
-    exchanges_[stage] = expressions_.identifiers().claim("exchange");
-    out_.add("Exchange<Plan, {}, {}> {};", stage + 1, join(types, ", "), exchanges_[stage]);
+    if (types.empty()) return;
+    exchanges_[stage] = expressions_.names().claim("exchange");
+    out_.add("Exchange<{}, {}, {}> {};",
+             plan_.listed_keys > 0 && plan_.cluster > 1 ? "WithinBlock<Plan>" : "Plan", stage + 1,
+             join(types, ", "), exchanges_[stage]);
   }
 
   void write_loads() {
+    if (is_held()) out_.heading("Load");
+    passes_.write_loads();
     if (is_held()) {
-      out_.heading("Load");
-      out_.add("const auto tile = row.tile();");
-      held_ = load_tiles(schedule_.reads.matrices);
-      if (plan_.holds_columns) held_.merge(load_tiles(schedule_.reads.per_column));
       if (plan_.locates_early) locate_outputs();
       out_.add("tile.loaded();");
-    } else {
-      open_stashes();
     }
     declare(schedule_.row_inputs);
     // Picks go out with the row's own loads if it is held, and after them if it streams past.
@@ -96,61 +137,66 @@ class RowKernel {
   }
 
   void locate_outputs() {
-    for (const Output& output : program_.outputs_of(Extent::matrix)) {
+    std::set<std::size_t> located;
+    for (const Output& output : program_.outputs_with(Extent::matrix)) {
+      if (output.index || output.part.repeat > 1 || !located.insert(output.operand).second)
+        continue;
       out_.add("row.locate_early({});", expressions_.parameter(output.operand));
     }
   }
 
   void write_prefetch(Prefetch here) {
     if (plan_.prefetch != here) return;
-    std::vector<std::size_t> operands = schedule_.reads.matrices;
-    operands.resize(std::min<std::size_t>(operands.size(), plan_.prefetched_inputs));
-    if (operands.empty()) return;
+    std::vector<Stretch> stretches = stretches_read(schedule_);
+    stretches.resize(std::min<std::size_t>(stretches.size(), plan_.prefetched_inputs));
+    if (stretches.empty()) return;
     out_.open("row.look_ahead(rows, {}, [&](Row<Plan> row) {{",
               is_persistent() ? "sums.seats" : std::to_string(plan_.prefetch_distance));
-    if (program_.skip) {
-      out_.add("if ({}) return;", Expressions(schedule_, cols_, out_).row_value(*program_.skip));
-    }
-    for (const std::size_t operand : operands) {
-      out_.add("row.prefetch({});", expressions_.parameter(operand));
+    Expressions later(schedule_, plan_, out_);
+    if (program_.skip) out_.add("if ({}) return;", later.row_value(*program_.skip));
+    for (const auto& [operand, index, guard, begin, end] : stretches) {
+      if (schedule_.is_plain) {
+        out_.add("row.prefetch({});", later.parameter(operand));
+        continue;
+      }
+      const std::string condition = guard ? formatted("if ({}) ", later.row_value(*guard)) : "";
+      out_.add("{}row.prefetch<{}>({}{});", condition, end - begin, later.whole_row(operand, index),
+               begin > 0 ? formatted(".from({})", begin) : "");
     }
     out_.close("}});");
   }
 
-  void open_stashes() {
-    if (plan_.stashed_tiles == 0) return;
-    std::size_t bytes_before = 0;
-    for (const std::size_t operand : schedule_.reread_matrices) {
-      const std::string& parameter = expressions_.parameter(operand);
-      const DType dtype = program_.operands[operand].dtype.value();
-      stashes_[operand] = expressions_.identifiers().claim(parameter + "_stash");
-      out_.add("const Stash<Plan, {}, {}> {}({});", element_type(dtype), bytes_before,
-               stashes_[operand], parameter);
-      bytes_before += size_of(dtype) * plan_.vector_width;
+  void write_stage(std::size_t number) {
+    const Stage& stage = schedule_.stages[number];
+    if (!stage.sweeps.empty()) out_.heading(is_held() ? "Reduce" : "Load and reduce");
+    std::vector<std::string> names;
+    for (const NodeId id : stage.reductions) {
+      const std::string parameters = expressions_.parameters_of(id);
+      names.push_back(expressions_.names().variable(id));
+      out_.add("{} {}{};", program_.nodes[id].reduction()->cuda.type, names.back(), parameters);
     }
+    for (const Sweep& sweep : stage.sweeps) write_reductions(sweep);
+    declare(schedule_.picks[number]);
+    if (number + 1 == schedule_.stages.size()) await_picks();
+    if (!names.empty()) {
+      out_.heading("Exchange");
+      out_.add("{}.all_reduce({});", exchanges_.at(number), join(names, ", "));
+    }
+    for (const NodeId id : stage.kept)
+      write_kept(schedule_, plan_, id, expressions_, passes_, out_);
   }
 
-  void write_stage(std::size_t stage) {
-    out_.heading(is_held() ? "Reduce" : "Load and reduce");
+  void write_reductions(const Sweep& sweep) {
     std::vector<std::string> names;
-    for (const NodeId id : schedule_.stages[stage].reductions) {
-      names.push_back(expressions_.declare_reduction(id));
-    }
-    const Pass& pass = schedule_.stages[stage].pass;
-    write_pass(pass, names, [&](const ColumnReads& reads) {
-      write_visit(pass, reads, [&](auto value) {
-        auto name = names.begin();
-        for (const NodeId id : schedule_.stages[stage].reductions) {
-          const auto first = value;
-          value += program_.nodes[id].reduction()->operands();
-          out_.add("{}.add({});", *name++, join({first, value}, ", "));
-        }
-      });
+    for (const NodeId id : sweep.reductions) names.push_back(expressions_.names().variable(id));
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    passes_.write_sweep(sweep.pass, names, [&](auto value) {
+      for (const NodeId id : sweep.reductions) {
+        const auto first = value;
+        value += program_.nodes[id].reduction()->operands();
+        out_.add("{}.add({});", expressions_.names().variable(id), join({first, value}, ", "));
+      }
     });
-    declare(schedule_.picks[stage]);
-    if (stage + 1 == schedule_.stages.size()) await_picks();
-    out_.heading("Exchange");
-    out_.add("{}.all_reduce({});", exchanges_.at(stage), join(names, ", "));
   }
 
   void declare(const std::vector<NodeId>& row_values) {
@@ -158,114 +204,94 @@ class RowKernel {
   }
 
   void await_picks() {
-    for (const NodeId id : schedule_.awaited_picks)
-      out_.add("ptx::await({});", expressions_.row_value(id));
+    for (const NodeId id : schedule_.awaited_picks) {
+      const std::string value = expressions_.row_value(id);
+      out_.add("ptx::await({});",
+               program_.nodes[id].type == Type::real ? value : formatted("to_real({})", value));
+    }
   }
 
   void write_stores() {
-    out_.heading(is_held() || schedule_.epilogue.empty() ? "Store" : "Load again and store");
-    if (schedule_.group_reductions.empty()) leave_if_spare();
-    for (const Output& output : program_.outputs_of(Extent::per_row)) {
+    const auto reads = [](const Sweep& sweep) { return !sweep.pass.reads.matrices.empty(); };
+    out_.heading(is_held() || std::ranges::none_of(schedule_.epilogue, reads) ? "Store"
+                 : schedule_.stages.empty()                                   ? "Load and store"
+                                            : "Load again and store");
+    // The threads of a spare row have to stay for any shuffle or barrier.
+    const auto has_groups = [](const Sweep& sweep) { return !sweep.pass.groups.empty(); };
+    const bool must_stay =
+        !schedule_.scattered.empty() || std::ranges::any_of(schedule_.epilogue, has_groups);
+    if (plan_.rows_per_block > 1 && !must_stay) out_.add("if (row.is_spare()) return;");
+    const char* condition = plan_.rows_per_block > 1 && must_stay ? "if (!row.is_spare()) " : "";
+
+    for (const Output& output : program_.outputs_with(Extent::per_row)) {
       const std::string value = expressions_.row_value(output.value);
-      out_.add("if (row.is_leader()) row.store({}, {});", expressions_.parameter(output.operand),
-               value);
+      out_.add(
+          "if (row.is_leader()) {};",
+          output.index
+              ? formatted("{}.set({})", expressions_.whole_row(output.operand, output.index), value)
+              : formatted("row.store({}, {})", expressions_.parameter(output.operand), value));
     }
     const std::vector<NodeId>& late_sums = schedule_.late_sums;
     for (std::size_t i = 0; i < late_sums.size(); ++i) {
       out_.add("sums.post({}, row, {});", i,
                expressions_.row_value(program_.nodes[late_sums[i]].arguments[0]));
     }
-    if (schedule_.epilogue.empty()) return;
-    write_pass(schedule_.epilogue, {}, [&](const ColumnReads& reads) {
-      write_group_maxima(reads);
-      write_visit(schedule_.epilogue, reads, [&](auto value) {
-        for (const Output& output : schedule_.streamed_outputs) {
-          out_.add("at.store({}, {});", expressions_.parameter(output.operand), *value++);
-        }
-        for (const std::string& sum : column_sums_) out_.add("{}.add(at, {});", sum, *value++);
-      });
-    });
+    for (const Sweep& sweep : schedule_.epilogue) write_outputs(sweep, condition);
+    if (!schedule_.scattered.empty()) out_.add("row_barrier<Plan>();");
+    for (const Sweep& sweep : schedule_.scattered) write_outputs(sweep, condition);
   }
 
-  void leave_if_spare() {
-    if (plan_.rows_per_block > 1) out_.add("if (row.is_spare()) return;");
-  }
-
-  void write_group_maxima(const ColumnReads& reads) {
-    for (const auto& [id, pass] : schedule_.group_reductions) {
-      const std::string name = expressions_.declare_group_max(id);
-      write_visit(pass, reads, [&](auto value) { out_.add("{}.add(at, {});", name, *value); });
-      out_.add("{}.merge();", name);
+  void write_outputs(const Sweep& sweep, std::string_view condition) {
+    for (const Output& output : sweep.outputs) {
+      if (output.index) expressions_.row_value(*output.index);
     }
-    if (!schedule_.group_reductions.empty()) leave_if_spare();
-  }
-
-  // Has `on_tile` write what a pass does with each tile of the row.
-  void write_pass(const Pass& pass, const std::vector<std::string>& reductions,
-                  const std::function<void(const ColumnReads&)>& on_tile) {
-    expressions_.declare_invariants(pass);
-    if (!is_held()) out_.open("row.stream([&](auto tile) {{");
-    ColumnReads reads = is_held() ? held_ : load_tiles(pass.reads.matrices);
-    if (!is_held()) out_.add("tile.loaded();");
-    for (const std::size_t operand : pass.reads.per_column) {
-      reads.emplace(operand, formatted("at.load({})", expressions_.parameter(operand)));
-    }
-    on_tile(reads);
-    if (!is_held()) out_.close("}}{}{});", reductions.empty() ? "" : ", ", join(reductions, ", "));
-  }
-
-  // Visits a tile, and has `use` write statements with the pass's results, given the first.
-  void write_visit(const Pass& pass, const ColumnReads& reads,
-                   const std::function<void(std::vector<std::string>::const_iterator)>& use) {
-    out_.open("tile.for_each([&](auto at) {{");
-    use(expressions_.results_of(pass, reads).begin());
-    out_.close("}});");
-  }
-
-  ColumnReads load_tiles(const std::vector<std::size_t>& operands) {
-    ColumnReads reads;
-    for (const std::size_t operand : operands) {
-      const std::string& parameter = expressions_.parameter(operand);
-      std::string& name = tile_names_[operand];
-      const bool is_first = name.empty();
-      if (is_first) name = expressions_.identifiers().claim(parameter + "_tile");
-      if (const auto stash = stashes_.find(operand); stash != stashes_.end()) {
-        out_.add("auto {} = {}.{}(tile);", name, stash->second, is_first ? "load" : "load_again");
-      } else {
-        out_.add("auto {} = tile.load({});", name, parameter);
-      }
-      reads[operand] = name + "[at]";
-    }
-    return reads;
+    passes_.write_sweep(
+        sweep.pass, {},
+        [&](auto value) {
+          for (auto output = sweep.outputs.begin(); output != sweep.outputs.end();) {
+            if (column_sums_.contains(output->value)) {
+              out_.add("{}.add(at, {});", column_sums_[output++->value], *value++);
+            } else if (output->columns) {
+              out_.add("{}.scatter({}, {}, {});",
+                       expressions_.whole_row(output->operand, output->index), value[0], value[1],
+                       schedule_.row_length(output->operand));
+              value += 2;
+              ++output;
+            } else {
+              const std::int64_t step = output->part.step;
+              out_.add("at.store({}, {});", expressions_.place_of(*output),
+                       step == 1 ? *value
+                                 : formatted("interleave({})", join({value, value + step}, ", ")));
+              value += step;
+              output += step;
+            }
+          }
+        },
+        condition);
   }
 
   const Schedule& schedule_;
   const Program& program_ = schedule_.program;
-  std::int64_t cols_;
   const KernelPlan& plan_;
   Lines& out_;
-  Expressions expressions_;
-  ColumnReads held_;
+  Expressions expressions_{schedule_, plan_, out_};
+  Passes passes_{schedule_, plan_, expressions_, out_};
   std::map<std::size_t, std::string> exchanges_;
-  std::vector<std::string> column_sums_;
-  std::map<std::size_t, std::string> tile_names_;
-  std::map<std::size_t, std::string> stashes_;
+  std::map<NodeId, std::string> column_sums_;
 };
 
 }  // namespace
 
-void open_row_kernel(const KernelPlan& plan, const std::string& signature, Lines& out) {
-  const std::string cluster =
-      plan.cluster > 1 ? formatted(" __cluster_dims__({}, 1, 1)", plan.cluster) : "";
-  out.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan),
-          plan.blocks_per_sm, cluster);
-  out.open("{} {{", signature);
-  out.add("ptx::follow_earlier_kernels();");
+void write_row_kernel(const Schedule& schedule, const KernelPlan& plan, const std::string& entry,
+                      Lines& out) {
+  RowKernel(schedule, plan, out).write(entry);
 }
 
-void write_row_kernel(const Schedule& schedule, std::int64_t cols, const KernelPlan& plan,
-                      const std::string& entry, Lines& out) {
-  RowKernel(schedule, cols, plan, out).write(entry);
+std::int64_t columns_before(const Schedule& schedule, NodeId sum) {
+  std::int64_t columns = 0;
+  for (auto each = schedule.column_sums.begin(); *each != sum; ++each)
+    columns += schedule.width_of(*each);
+  return columns;
 }
 
 }  // namespace rowjit::detail

@@ -5,11 +5,11 @@
 
 namespace rowjit::detail {
 
-// Up to the first statement of its own.
-void open_row_kernel(const KernelPlan& plan, const std::string& signature, Lines& out);
-
 // The kernel that does the work on the rows.
-void write_row_kernel(const Schedule& schedule, std::int64_t cols, const KernelPlan& plan,
-                      const std::string& entry, Lines& out);
+void write_row_kernel(const Schedule& schedule, const KernelPlan& plan, const std::string& entry,
+                      Lines& out);
+
+// How many columns the sums before this one have between them.
+std::int64_t columns_before(const Schedule& schedule, NodeId sum);
 
 }  // namespace rowjit::detail

@@ -13,7 +13,7 @@ namespace {
 bool is_possible(const Spec& spec) {
   if (spec.problem.choices == PlanChoices{}) return true;
   try {
-    make_plan(Schedule(spec.operation->program(spec.signature)), spec.problem);
+    make_plan(spec.schedule(), spec.problem);
     return true;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::invalid_argument) throw;

@@ -1,7 +1,7 @@
 #include "ir/builder.hpp"
 
 #include <algorithm>
-#include <bit>
+#include <span>
 #include <utility>
 
 #include "ir/values.hpp"
@@ -11,41 +11,11 @@
 #include "support/text.hpp"
 
 namespace rowjit::detail {
-namespace {
-
-// Equal for nodes that must have equal values.
-std::vector<std::uint64_t> identity_of(const Node& node) {
-  using Words = std::vector<std::uint64_t>;
-  const auto word = [](auto small) { return static_cast<std::uint64_t>(small); };
-  Words words = std::visit(
-      Overloaded{[&](action::Input input) { return Words{input.operand}; },
-                 [&](action::Constant constant) {
-                   return Words{std::bit_cast<std::uint64_t>(constant.value), word(constant.type)};
-                 },
-                 [&](action::ColumnCount count) { return Words{word(count.is_exact)}; },
-                 [&](action::Broadcast broadcast) { return Words{broadcast.axes.bits()}; },
-                 [&](action::Apply call) { return Words{call.function.index()}; },
-                 [&](action::Round round) { return Words{word(round.dtype)}; },
-                 [&](action::Reduce call) { return Words{call.reduction.index()}; },
-                 [&](action::Component component) { return Words{component.index}; },
-                 [&](action::Top top) {
-                   return Words{word(top.k), word(top.smallest)};
-                 },
-                 [&](action::Scatter scatter) { return Words{word(scatter.k)}; },
-                 [&](action::SumRows sum) { return Words{word(sum.kind)}; },
-                 [&](action::ColumnIndex) { return Words{}; },
-                 [&](action::Pick) { return Words{}; }, [&](action::GroupMax) { return Words{}; }},
-      node.action);
-  words.insert(words.begin(), node.action.index());
-  words.insert(words.end(), node.arguments.begin(), node.arguments.end());
-  return words;
-}
-
-}  // namespace
 
 Node Value::node() const { return builder->so_far().nodes[id]; }
 Axes Value::axes() const { return builder->so_far().nodes[id].axes; }
 Type Value::type() const { return builder->so_far().nodes[id].type; }
+Size Value::width() const { return builder->so_far().nodes[id].width; }
 
 Value Value::argument(std::size_t index) const {
   return {builder, builder->so_far().nodes[id].arguments.at(index)};
@@ -68,8 +38,9 @@ std::optional<double> ProgramBuilder::compiled_value(std::string_view operand) c
   return number.is_compiled ? std::optional(number.default_value) : std::nullopt;
 }
 
-Value ProgramBuilder::input(std::string_view operand) {
-  const Value loaded = add(action::Input{index_of(operand)}, {});
+Value ProgramBuilder::input(std::string_view operand, std::optional<Value> index) {
+  const Value loaded =
+      add(action::Input{index_of(operand)}, index ? std::vector{*index} : std::vector<Value>{});
   return dtype_of(operand) == DType::boolean ? convert(Type::boolean, loaded) : loaded;
 }
 
@@ -85,29 +56,33 @@ Value ProgramBuilder::integer(std::int64_t value) {
   return add(action::Constant{static_cast<double>(value), Type::integer}, {});
 }
 
-Value ProgramBuilder::column_count() { return add(action::ColumnCount{false}, {}); }
+Value ProgramBuilder::column_count(Size of) { return add(action::ColumnCount{false, of}, {}); }
 
-Value ProgramBuilder::exact_column_count() { return add(action::ColumnCount{true}, {}); }
+Value ProgramBuilder::exact_column_count(Size of) { return add(action::ColumnCount{true, of}, {}); }
 
-Value ProgramBuilder::column_index() { return add(action::ColumnIndex{}, {}); }
+Value ProgramBuilder::column_index(Size width) { return add(action::ColumnIndex{}, {}, width); }
 
 void ProgramBuilder::skip_rows_where(Value condition) { program_.skip = condition.id; }
 
-void ProgramBuilder::output(std::string_view operand, Value value) {
-  if (!has(operand)) return;
-  const std::size_t index = index_of(operand);
-  if (value.axes() != program_.operands[index].extent) {
-    reject("{}: the value of {} does not have that output's extent", program_.name, operand);
+void ProgramBuilder::output(std::string_view name, Value value, std::optional<Value> index) {
+  if (!has(name)) return;
+  const std::size_t number = index_of(name);
+  const Operand& operand = program_.operands[number];
+  const bool sums_columns = is_summed(operand) && operand.extent != Extent::scalar;
+  if (value.axes() != (sums_columns ? Extent::per_column : operand.extent) ||
+      (varies_by_column(value.axes()) && value.width() != program_.width_of(number))) {
+    reject("{}: the value of {} does not have that output's extent", program_.name, name);
   }
-  if (value.axes() == Extent::per_column && !value.node().is<action::SumRows>()) {
-    reject("{}: the per-column output {} must be a sum over rows", program_.name, operand);
+  if (sums_columns && !value.node().is<action::SumRows>()) {
+    reject("{}: the per-column output {} must be a sum over rows", program_.name, name);
   }
-  const Type type = is_integer(dtype_of(operand)) ? Type::integer : Type::real;
-  program_.outputs.push_back({index, convert(type, value).id});
+  const Type type = is_integer(dtype_of(name)) ? Type::integer : Type::real;
+  output({number, convert(type, value).id, index ? std::optional(index->id) : std::nullopt});
 }
 
-Value ProgramBuilder::add(Action action, const std::vector<Value>& arguments) {
-  Node node{action, {}};
+Value ProgramBuilder::add(Action action, const std::vector<Value>& arguments,
+                          std::optional<Size> width) {
+  Node node{std::move(action), {}};
   for (const Value argument : arguments) {
     node.arguments.push_back(argument.id);
     const Node& source = program_.nodes[argument.id];
@@ -115,9 +90,10 @@ Value ProgramBuilder::add(Action action, const std::vector<Value>& arguments) {
     node.needs_row |= source.needs_row;
     node.is_late |= source.is_late;
   }
-  const bool exchanges = node.is<action::Reduce>() || node.is<action::Top>();
+  const bool exchanges = node.reduces_row() || node.is_kept();
   if (exchanges) ++node.stage;
   node.axes = axes_of(node);
+  if (varies_by_column(node.axes)) node.width = width ? *width : width_of(node);
   node.type = type_of(node);
   const auto* sum = std::get_if<action::SumRows>(&node.action);
   if (node.is_late && (!node.axes.empty() || sum != nullptr)) {
@@ -126,9 +102,16 @@ Value ProgramBuilder::add(Action action, const std::vector<Value>& arguments) {
   node.is_late |= sum != nullptr && sum->kind != action::SumKind::early;
   node.needs_row |= node.axes == Extent::matrix || exchanges || node.is_late;
 
-  const auto [known, is_new] = known_.try_emplace(identity_of(node), program_.nodes.size());
+  const auto [known, is_new] =
+      known_.try_emplace({node.action, node.arguments, node.width}, program_.nodes.size());
   if (is_new) program_.nodes.push_back(std::move(node));
   return {this, known->second};
+}
+
+void ProgramBuilder::inherit(Value value, const Node& original) {
+  Node& node = program_.nodes[value.id];
+  if (!original.name.empty()) node.name = original.name;
+  node.is_unfused |= original.is_unfused;
 }
 
 void ProgramBuilder::rename(Value value, std::string name) {
@@ -148,8 +131,14 @@ std::optional<Slope> ProgramBuilder::slope_of(Value result) const {
 Program ProgramBuilder::finish() && {
   std::vector<Node> all = std::exchange(program_.nodes, {});
   std::vector<bool> is_needed(all.size());
-  for (const Output& output : program_.outputs) is_needed[output.value] = true;
-  if (program_.skip) is_needed[*program_.skip] = true;
+  std::vector<NodeId*> roots;
+  for (Output& output : program_.outputs) {
+    roots.push_back(&output.value);
+    if (output.index) roots.push_back(&*output.index);
+    if (output.columns) roots.push_back(&*output.columns);
+  }
+  if (program_.skip) roots.push_back(&*program_.skip);
+  for (const NodeId* root : roots) is_needed[*root] = true;
   for (NodeId id = all.size(); id-- > 0;) {
     if (!is_needed[id]) continue;
     for (const NodeId argument : all[id].arguments) is_needed[argument] = true;
@@ -162,8 +151,7 @@ Program ProgramBuilder::finish() && {
     for (NodeId& argument : all[id].arguments) argument = new_id[argument];
     program_.nodes.push_back(std::move(all[id]));
   }
-  for (Output& output : program_.outputs) output.value = new_id[output.value];
-  if (program_.skip) program_.skip = new_id[*program_.skip];
+  for (NodeId* root : roots) *root = new_id[*root];
   return std::move(program_);
 }
 
@@ -177,33 +165,52 @@ std::size_t ProgramBuilder::index_of(std::string_view operand) const {
 
 Axes ProgramBuilder::axes_of(const Node& node) const {
   const auto of_argument = [&](std::size_t i) { return program_.nodes[node.arguments[i]].axes; };
-  const auto across_row = [&](std::size_t operands, Axes kept = {}) {
-    for (std::size_t i = 0; i < node.arguments.size(); ++i) {
-      if (varies_by_column(of_argument(i).without(kept)) != (i < operands)) {
+  const auto require_along_row = [&](std::size_t operands, std::size_t end) {
+    for (std::size_t i = 0; i < end; ++i) {
+      if (varies_by_column(of_argument(i)) != (i < operands)) {
         reject("{}: what is reduced or picked varies along the row, and its parameters do not",
                program_.name);
       }
     }
-    return Axes(Axis::row);
   };
   Axes joint;
   for (std::size_t i = 0; i < node.arguments.size(); ++i) joint = joint | of_argument(i);
   return std::visit(
       Overloaded{
-          [&](action::Input input) -> Axes { return program_.operands[input.operand].extent; },
+          [&](action::Input input) { return detail::axes_of(program_.operands[input.operand]); },
           [&](action::ColumnIndex) -> Axes { return Axis::column; },
           [&](action::Broadcast broadcast) { return joint | broadcast.axes; },
-          [&](action::Pick) { return across_row(1, Axis::winner) | of_argument(1); },
-          [&](action::Top) { return across_row(1, Axis::winner) | Axis::winner; },
-          [&](action::Scatter) { return joint.without(Axis::winner) | Extent::matrix; },
-          [&](action::Reduce call) { return across_row(call.reduction->operands()); },
-          [&](action::GroupMax) { return joint.without(Axis::column) | Extent::per_group; },
-          [&](action::SumRows) { return joint.without(Axis::row); }, [&](auto) { return joint; }},
+          [&](action::Pick) {
+            require_along_row(1, 1);
+            return of_argument(1) | Axis::row;
+          },
+          [&](const action::Reduce& call) -> Axes {
+            require_along_row(call.operands(), node.arguments.size());
+            return call.by ? Extent::matrix : Extent::per_row;
+          },
+          [&](action::SumRows) { return joint.without(Axis::row); },
+          [&](const auto&) { return node.is_kept() ? Axes(Extent::matrix) : joint; }},
       node.action);
+}
+
+Size ProgramBuilder::width_of(const Node& node) const {
+  if (node.is<action::Input>()) return program_.width_of(node.as<action::Input>().operand);
+  std::optional<Size> width;
+  for (const NodeId id : std::span(node.arguments).subspan(node.is<action::Pick>() ? 1 : 0)) {
+    const Node& argument = program_.nodes[id];
+    if (!varies_by_column(argument.axes)) continue;
+    if (width.value_or(argument.width) != argument.width) {
+      reject("{}: a value of {} columns meets one of {}", program_.name, width->text(),
+             argument.width.text());
+    }
+    width = argument.width;
+  }
+  return width.value_or(Size::cols());
 }
 
 Type ProgramBuilder::type_of(const Node& node) const {
   const auto integer_if = [](bool holds) { return holds ? Type::integer : Type::real; };
+  const Node& first = node.arguments.empty() ? node : program_.nodes[node.arguments.front()];
   const Node& last = node.arguments.empty() ? node : program_.nodes[node.arguments.back()];
   return std::visit(
       Overloaded{[&](action::Input input) {
@@ -213,8 +220,10 @@ Type ProgramBuilder::type_of(const Node& node) const {
                  [&](action::ColumnCount count) { return integer_if(count.is_exact); },
                  [&](action::ColumnIndex) { return Type::integer; },
                  [&](action::Top) { return Type::integer; },
-                 [&](action::Broadcast) { return last.type; },
-                 [&](action::Component) { return last.type; },
+                 [&](action::Round) { return Type::real; },
+                 [&](action::Fetch fetch) {
+                   return first.is<action::Top>() && fetch.component == 1 ? Type::real : first.type;
+                 },
                  [&](action::Reduce call) {
                    return integer_if(call.reduction->gives == ReductionInfo::Gives::integer);
                  },
@@ -224,7 +233,7 @@ Type ProgramBuilder::type_of(const Node& node) const {
                    if (typing == Typing::to_integer) return Type::integer;
                    return typing == Typing::comparison ? Type::boolean : last.type;
                  },
-                 [&](auto) { return Type::real; }},
+                 [&](const auto&) { return first.type; }},
       node.action);
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "ir/program.hpp"
@@ -20,6 +21,7 @@ struct Value {
   Node node() const;
   Axes axes() const;
   Type type() const;
+  Size width() const;
   Value argument(std::size_t index) const;
 
   // Gives the value a variable of this name in the generated source.
@@ -46,23 +48,30 @@ class ProgramBuilder {
 
   const Program& so_far() const { return program_; }
 
-  Value input(std::string_view operand);
+  // A table needs the index of a row.
+  Value input(std::string_view operand, std::optional<Value> index = {});
   std::optional<Value> optional_input(std::string_view operand);
   Value constant(double value);
   Value integer(std::int64_t value);
-  Value column_count();
-  Value exact_column_count();
-  Value column_index();
+  Value column_count(Size of = Size::cols());
+  Value exact_column_count(Size of = Size::cols());
+  Value column_index(Size width = Size::cols());
 
   // The outputs must be written so that they do not depend on such a row.
   void skip_rows_where(Value condition);
 
   // Does nothing for an optional output that is absent.
-  void output(std::string_view operand, Value value);
+  void output(std::string_view operand, Value value, std::optional<Value> index = {});
+
+  // With no check and no conversion.
+  void output(const Output& output) { program_.outputs.push_back(output); }
 
   // The arguments must have the types that the action takes. Doing the same again gives the same
-  // value.
-  Value add(Action action, const std::vector<Value>& arguments);
+  // value. Without a width, it has that of its arguments.
+  Value add(Action action, const std::vector<Value>& arguments, std::optional<Size> width = {});
+
+  // Gives a value what the source calls another program's node, and how that must round.
+  void inherit(Value value, const Node& original);
   void rename(Value value, std::string name);
 
   // States the derivative of a function of one argument that takes several nodes. The chain rule
@@ -76,10 +85,11 @@ class ProgramBuilder {
  private:
   std::size_t index_of(std::string_view operand) const;
   Axes axes_of(const Node& node) const;
+  Size width_of(const Node& node) const;
   Type type_of(const Node& node) const;
 
   Program program_;
-  std::map<std::vector<std::uint64_t>, NodeId> known_;
+  std::map<std::tuple<Action, std::vector<NodeId>, Size>, NodeId> known_;
   std::map<NodeId, Slope> slopes_;
 };
 

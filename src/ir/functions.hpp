@@ -77,12 +77,12 @@ class Function {
   constexpr explicit Function(const FunctionInfo& info) : info_(&info) {}
 
   const FunctionInfo* operator->() const { return info_; }
-  bool operator==(const Function&) const = default;
-  std::size_t index() const { return info_ - all_functions().data(); }
+  auto operator<=>(const Function&) const = default;
 
   // Only those that other files name are here.
   static const Function add, subtract, multiply, divide, negate;
-  static const Function equal, not_equal, less, less_equal, greater, greater_equal, invert;
+  static const Function equal, not_equal, less, less_equal, greater, greater_equal, invert, both;
+  static const Function modulo, floor_divide, round;
   static const Function where, minimum, maximum, abs, sign;
   static const Function exp, exp2, log, quick_log2, sqrt, rsqrt, pow, tanh, erf, sigmoid;
   static const Function to_real, to_integer, detach;

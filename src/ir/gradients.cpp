@@ -16,9 +16,15 @@ bool varies(Value value) { return varies_by_column(value.axes()); }
 
 Value plus(std::optional<Value> a, Value b) { return a ? *a + b : b; }
 
-void add_adjoint(std::map<NodeId, Adjoint>& adjoints, Value value, const Adjoint& adjoint) {
-  const auto [place, is_first] = adjoints.try_emplace(value.id, adjoint);
+template <class Key>
+void add_adjoint(std::map<Key, Adjoint>& adjoints, Key key, const Adjoint& adjoint) {
+  const auto [place, is_first] = adjoints.try_emplace(key, adjoint);
   if (!is_first) place->second.add(adjoint);
+}
+
+// The gradient of a value that varies along the row, at each of its columns.
+Value at_each_column(Value value, const Adjoint& adjoint) {
+  return broadcast(Axis::column, adjoint.whole(), value.width());
 }
 
 // Whether the program adds up x or its squares. If that sum is in range, so is the sum of x.
@@ -44,9 +50,7 @@ bool is_softmax_term(Value value) {
          peak.argument(0).argument(0) == exponent.argument(0);
 }
 
-Adjoint::Term::Term(Value value) : value(value), core(value) {
-  if (!varies(value)) sum = value * value.builder->column_count();
-}
+Adjoint::Term::Term(Value value) : value(value), core(value) {}
 
 Adjoint::Term Adjoint::Term::times(Value derivative) const {
   Term product(value * derivative);
@@ -67,12 +71,14 @@ Adjoint::Term Adjoint::Term::times(Value derivative) const {
 
 Adjoint::Adjoint(Value gradient) : whole_(gradient), terms_{Term(gradient)} {}
 
-Value Adjoint::summed_along_row() const {
+Value Adjoint::summed_along_row(Size width) const {
   std::optional<Value> known;
   std::optional<Value> rest;
   for (const Term& term : terms_) {
-    std::optional<Value>& part = term.sum ? known : rest;
-    part = plus(part, term.sum.value_or(term.value));
+    const std::optional<Value> sum =
+        varies(term.value) ? term.sum : term.value * term.value.builder->column_count(width);
+    std::optional<Value>& part = sum ? known : rest;
+    part = plus(part, sum.value_or(term.value));
   }
   if (!known) return row_sum(whole_);
   return rest ? *known + row_sum(*rest) : *known;
@@ -99,15 +105,15 @@ void Adjoint::add(const Adjoint& other) {
 
 void Gradients::seed(Value output, Value gradient) {
   builder_ = output.builder;
-  if (output.type() == Type::real) add_adjoint(adjoints_, output, Adjoint(gradient));
+  if (output.type() == Type::real) add_adjoint(adjoints_, output.id, Adjoint(gradient));
 }
 
 void Gradients::propagate() {
   if (adjoints_.empty()) return;
   for (NodeId id = adjoints_.rbegin()->first + 1; id-- > 0;) {
     const Value value{builder_, id};
-    if (const auto columns = unsummed_.find(id); columns != unsummed_.end()) {
-      add_adjoint(adjoints_, value, Adjoint(columns->second.summed_along_row()));
+    for (const auto& [width, columns] : unsummed_[id]) {
+      add_adjoint(adjoints_, id, Adjoint(columns.summed_along_row(width)));
     }
     if (const auto found = adjoints_.find(id); found != adjoints_.end())
       through(value, found->second);
@@ -117,42 +123,73 @@ void Gradients::propagate() {
 Value Gradients::of(Value value) const {
   const auto found = adjoints_.find(value.id);
   return broadcast(value.axes() | Axis::row,
-                   found != adjoints_.end() ? found->second.whole() : value.builder->constant(0));
+                   found != adjoints_.end() ? found->second.whole() : value.builder->constant(0),
+                   value.width());
 }
 
 void Gradients::through(Value value, const Adjoint& adjoint) {
-  if (value.axes().has(Axis::winner)) refuse("a selection");
   if (const auto slope = builder_->slope_of(value)) {
     return give(slope->argument, value, adjoint.times(slope->derivative));
   }
   const auto pass_on = [&](const Adjoint& passed) { give(value.argument(0), value, passed); };
-  std::visit(Overloaded{
-                 [&](action::Apply call) { call.function->derivative(pullback(value, adjoint)); },
-                 [&](action::Component component) {
-                   const Value state = value.argument(0);
-                   const Adjoint whole(adjoint.whole());
-                   state.node().reduction()->derivative(pullback(state, whole, component.index));
-                 },
-                 [&](action::Pick) {
-                   pass_on(adjoint.only_where(equal(builder_->column_index(), value.argument(1))));
-                 },
-                 [&](action::Round round) {
-                   if (round.dtype != DType::i8) pass_on(adjoint);
-                 },
-                 [&](action::Broadcast) { pass_on(adjoint); },
-                 [&](action::SumRows) {
-                   if (value != row_count(*builder_)) refuse("a sum over rows");
-                 },
-                 [&](action::Top) { refuse("a selection"); },
-                 [&](action::Scatter) { refuse("a scatter"); },
-                 [&](action::GroupMax) { refuse("the maximum of a group"); },
-                 [&](action::Reduce) { refuse("the state of a reduction"); },
-                 [](action::Input) {},
-                 [](action::Constant) {},
-                 [](action::ColumnCount) {},
-                 [](action::ColumnIndex) {},
-             },
-             value.node().action);
+  std::visit(
+      Overloaded{
+          [&](action::Apply call) { call.function->derivative(pullback(value, adjoint)); },
+          [&](action::Component) { through_component(value, adjoint); },
+          [&](action::Pick) { through_pick(value, adjoint); },
+          [&](action::Slice place) {
+            pass_on(Adjoint(
+                join({at_each_column(value, adjoint)}, {place}, value.argument(0).width())));
+          },
+          [&](const action::Join& whole) {
+            for (std::size_t i = 0; i < whole.places.size(); ++i) {
+              const Value part = value.argument(i);
+              give(part, value,
+                   Adjoint(slice(at_each_column(value, adjoint), whole.places[i], part.width())));
+            }
+          },
+          [&](action::Repeat repeat) {
+            pass_on(Adjoint(row_sum(at_each_column(value, adjoint), repeat.times)));
+          },
+          [&](action::Scatter) {
+            const Value columns = value.argument(1);
+            const Value picked = pick(at_each_column(value, adjoint), columns);
+            pass_on(Adjoint(picked).only_where(
+                is_within(columns, builder_->exact_column_count(value.width()))));
+          },
+          [&](action::Guard) { pass_on(adjoint); },
+          [&](action::Round round) {
+            if (round.dtype != DType::i8) pass_on(adjoint);
+          },
+          [&](action::Broadcast) { pass_on(adjoint); },
+          [&](action::SumRows) {
+            if (value != row_count(*builder_)) refuse("a sum over rows");
+          },
+          [&](action::Top) { refuse("a selection"); },
+          [&](action::Phase) { refuse("a lowered value"); },
+          [&](action::Fetch) { refuse("a lowered value"); },
+          [&](action::Reduce) { refuse("the state of a reduction"); },
+          [](action::Input) {},
+          [](action::Constant) {},
+          [](action::ColumnCount) {},
+          [](action::ColumnIndex) {},
+      },
+      value.node().action);
+}
+
+void Gradients::through_component(Value value, const Adjoint& adjoint) {
+  const Value state = value.argument(0);
+  const auto reduce = state.node().as<action::Reduce>();
+  const Adjoint whole(spread(adjoint.whole(), reduce.by, state.argument(0).width()));
+  reduce.reduction->derivative(pullback(state, whole, value.node().as<action::Component>().index));
+}
+
+void Gradients::through_pick(Value value, const Adjoint& adjoint) {
+  const Value x = value.argument(0);
+  const Value columns = value.argument(1);
+  give(x, value,
+       varies(columns) ? Adjoint(scatter(adjoint.whole(), columns, x.width()))
+                       : adjoint.only_where(equal(builder_->column_index(x.width()), columns)));
 }
 
 Pullback Gradients::pullback(Value y, const Adjoint& dy, std::size_t component) {
@@ -162,7 +199,9 @@ Pullback Gradients::pullback(Value y, const Adjoint& dy, std::size_t component) 
 
 void Gradients::give(Value argument, Value user, const Adjoint& adjoint) {
   if (argument.type() != Type::real || constant_of(argument)) return;
-  add_adjoint(varies(user) && !varies(argument) ? unsummed_ : adjoints_, argument, adjoint);
+  if (varies(user) && !varies(argument))
+    return add_adjoint(unsummed_[argument.id], user.width(), adjoint);
+  add_adjoint(adjoints_, argument.id, adjoint);
 }
 
 void Gradients::refuse(std::string_view what) const {

@@ -26,7 +26,7 @@ class Adjoint {
   explicit Adjoint(Value gradient);
 
   Value whole() const { return whole_; }
-  Value summed_along_row() const;
+  Value summed_along_row(Size width) const;
 
   Adjoint times(Value derivative) const;
   Adjoint times(double derivative) const;
@@ -43,7 +43,7 @@ class Adjoint {
     Term times(Value derivative) const;
 
     Value value;
-    std::optional<Value> sum;  // along the row, if that is known without adding `value` up
+    std::optional<Value> sum;  // along the row, if it varies and need not be added up
 
     // It is also `core` times these, which do not vary along the row.
     Value core;
@@ -74,6 +74,8 @@ class Gradients {
   friend struct Pullback;
 
   void through(Value value, const Adjoint& adjoint);
+  void through_component(Value value, const Adjoint& adjoint);
+  void through_pick(Value value, const Adjoint& adjoint);
   Pullback pullback(Value y, const Adjoint& dy, std::size_t component = 0);
 
   // `user` is what the gradient comes from.
@@ -83,7 +85,8 @@ class Gradients {
 
   ProgramBuilder* builder_ = nullptr;
   std::map<NodeId, Adjoint> adjoints_;
-  std::map<NodeId, Adjoint> unsummed_;  // of row values, from each of their columns
+  // Of row values, from each of their columns in the rows of each width.
+  std::map<NodeId, std::map<Size, Adjoint>> unsummed_;
 };
 
 // What the derivative of a function or a reduction works with: y = f(a, b), and the gradient of y.

@@ -8,12 +8,29 @@ bool Program::has(std::string_view operand) const {
   return std::ranges::find(operands, operand, &Operand::name) != operands.end();
 }
 
-std::vector<Output> Program::outputs_of(Extent extent) const {
+Size Program::width_of(std::size_t operand) const {
+  const bool has_winners = operands[operand].extent == Extent::per_winner;
+  const double k =
+      has_winners ? std::ranges::find_if(operands, &Operand::is_compiled)->default_value : 0;
+  return detail::width_of(operands[operand], static_cast<std::int64_t>(k));
+}
+
+std::vector<Output> Program::outputs_with(Axes axes) const {
   std::vector<Output> selected;
   for (const Output& output : outputs) {
-    if (operands[output.operand].extent == extent) selected.push_back(output);
+    if (nodes[output.value].axes == axes) selected.push_back(output);
   }
   return selected;
+}
+
+std::optional<NodeId> Program::index_of(const Node& input) const {
+  if (!is_table(operands[input.as<action::Input>().operand])) return std::nullopt;
+  return input.arguments.front();
+}
+
+std::optional<NodeId> Program::guard_of(const Node& input) const {
+  if (input.arguments.size() == (index_of(input) ? 1U : 0U)) return std::nullopt;
+  return input.arguments.back();
 }
 
 }  // namespace rowjit::detail

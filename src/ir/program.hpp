@@ -1,13 +1,15 @@
 // A row program: the graph of values from which an operation's outputs follow.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
-#include "ir/axes.hpp"
+#include "ir/form.hpp"
 #include "ir/functions.hpp"
 #include "ir/reductions.hpp"
 #include "rowjit/catalog.hpp"
@@ -16,65 +18,161 @@ namespace rowjit::detail {
 
 using NodeId = std::size_t;
 
+// Where a lowered value's columns lie in a longer row: column j at start + step * (j / repeat).
+struct Part {
+  std::int64_t start = 0;
+  std::int64_t step = 1;
+  std::int64_t repeat = 1;
+
+  auto operator<=>(const Part&) const = default;
+};
+
+// The columns in each group, for what works by group. Empty for the whole row.
+using Group = std::optional<Size>;
+
+// Of a top-k. Each gets a thread of one block.
+constexpr int max_winners = 1024;
+
 // What a node does with its arguments.
 namespace action {
 
+// A table's first argument is the index of its row; with no such row, all of its bits are set.
+// Once lowered, it gives all `part.step` elements at each column, and may end with an argument that
+// says where they are needed.
 struct Input {
   std::size_t operand;
+  Part part{};
+
+  auto operator<=>(const Input&) const = default;
 };
 
 struct Constant {
   double value;  // that the node's type can hold
   Type type;
+
+  // By their bits, which tell the two zeros apart and put NaN in order.
+  auto operator<=>(const Constant& other) const {
+    return std::pair(std::bit_cast<std::uint64_t>(value), type) <=>
+           std::pair(std::bit_cast<std::uint64_t>(other.value), other.type);
+  }
+  bool operator==(const Constant& other) const { return (*this <=> other) == 0; }
 };
 
 struct ColumnCount {
   bool is_exact;  // an integer, and otherwise a real
+  Size of{};
+
+  auto operator<=>(const ColumnCount&) const = default;
 };
 
-struct ColumnIndex {};
+struct ColumnIndex {
+  std::int64_t start = 0;
+
+  auto operator<=>(const ColumnIndex&) const = default;
+};
 
 // The argument, repeated along those of these axes that it lacks.
 struct Broadcast {
   Axes axes;
+
+  auto operator<=>(const Broadcast&) const = default;
 };
 
 struct Apply {
   Function function;
+
+  auto operator<=>(const Apply&) const = default;
 };
 
 struct Round {
   DType dtype;
+
+  auto operator<=>(const Round&) const = default;
 };
 
-// The first argument at the column that the second gives, or NaN if there is no such column. The
-// second may give a column for each winner.
-struct Pick {};
+// The first argument, which follows from an input that need not be read where the second is false.
+struct Guard {
+  auto operator<=>(const Guard&) const = default;
+};
 
-// The columns of the argument's k largest elements, from the largest down, along the winner axis.
-// NaN counts as the largest, and of equals the first comes first.
+// Every `step`-th column of the argument, from `start` on.
+struct Slice {
+  Size start;
+  std::int64_t step;
+
+  auto operator<=>(const Slice&) const = default;
+};
+
+// The row of which each argument is one of these slices. What they leave out is 0.
+struct Join {
+  std::vector<Slice> places;
+
+  auto operator<=>(const Join&) const = default;
+};
+
+// Each column of the argument, so many times in turn.
+struct Repeat {
+  Size times;
+
+  auto operator<=>(const Repeat&) const = default;
+};
+
+// The first argument at the column or columns that the second gives. Where there is no such column,
+// a real is NaN and an integer -1.
+struct Pick {
+  auto operator<=>(const Pick&) const = default;
+};
+
+// The columns of the argument's k largest elements, or those of each group in turn, from the
+// largest down. NaN counts as the largest, and of equals the first comes first.
 struct Top {
   int k;
   bool smallest;  // those of the k smallest instead, from the smallest up
+  Group by{};
+
+  auto operator<=>(const Top&) const = default;
 };
 
-// A row of zeros, but with the first argument's k winners at the columns that the second gives.
+// A row of zeros, to which the first argument is added at the columns that the second gives.
 struct Scatter {
-  int k;
+  bool is_distinct;  // no column comes twice
+
+  auto operator<=>(const Scatter&) const = default;
 };
 
-// Reduces along the row.
+// Reduces along the row. Its arguments are the operands of each piece, and then any parameters.
 struct Reduce {
   Reduction reduction;
+  Group by{};
+  std::size_t pieces = 1;  // a lowered row may come in several
+  bool is_local = false;   // once lowered: gives each column the state of its own group
+
+  std::size_t operands() const { return pieces * reduction->operands(); }
+  auto operator<=>(const Reduce&) const = default;
 };
 
 // One number from the state of a Reduce.
 struct Component {
   std::size_t index;
+
+  auto operator<=>(const Component&) const = default;
 };
 
-// The largest of the argument within each group of columns. Only outputs can follow from it.
-struct GroupMax {};
+// Once lowered: one of the elements that an Input with a step has at each column.
+struct Phase {
+  std::int64_t index;
+
+  auto operator<=>(const Phase&) const = default;
+};
+
+// Once lowered: a component of what a kept node has found. A Top has the columns and
+// then their values.
+struct Fetch {
+  std::size_t component;
+  Part part;
+
+  auto operator<=>(const Fetch&) const = default;
+};
 
 // When a sum over all rows is known.
 enum class SumKind {
@@ -86,24 +184,29 @@ enum class SumKind {
 // A sum of columns may have a second argument: a scalar, which is its value if there are no rows.
 struct SumRows {
   SumKind kind;
+
+  auto operator<=>(const SumRows&) const = default;
 };
 
 }  // namespace action
 
-using Action = std::variant<action::Input, action::Constant, action::ColumnCount,
-                            action::ColumnIndex, action::Broadcast, action::Apply, action::Round,
-                            action::Pick, action::Top, action::Scatter, action::Reduce,
-                            action::Component, action::GroupMax, action::SumRows>;
+using Action =
+    std::variant<action::Input, action::Constant, action::ColumnCount, action::ColumnIndex,
+                 action::Broadcast, action::Apply, action::Round, action::Guard, action::Slice,
+                 action::Join, action::Repeat, action::Pick, action::Top, action::Scatter,
+                 action::Reduce, action::Component, action::Phase, action::Fetch, action::SumRows>;
 
 struct Node {
   Action action;
   std::vector<NodeId> arguments;
   Axes axes{};
+  Size width{};  // if it varies along the row
   Type type = Type::real;
-  int stage = 0;           // how many exchanges come before the value is known
-  bool needs_row = false;  // whether it depends on a matrix or a reduction
-  bool is_late = false;    // whether it is known only after the last row
-  std::string name{};      // for the generated source; may be empty
+  int stage = 0;            // how many exchanges come before the value is known
+  bool needs_row = false;   // whether it depends on a matrix or a reduction
+  bool is_late = false;     // whether it is known only after the last row
+  std::string name{};       // for the generated source; may be empty
+  bool is_unfused = false;  // a product that must round by itself
 
   template <class Kind>
   bool is() const {
@@ -111,16 +214,36 @@ struct Node {
   }
 
   // Each throws for a node of another kind.
-  Function function() const { return std::get<action::Apply>(action).function; }
-  Reduction reduction() const { return std::get<action::Reduce>(action).reduction; }
+  template <class Kind>
+  const Kind& as() const {
+    return std::get<Kind>(action);
+  }
+  Function function() const { return as<action::Apply>().function; }
+  Reduction reduction() const { return as<action::Reduce>().reduction; }
+
+  bool reduces_row() const { return is<action::Reduce>() && !as<action::Reduce>().by; }
+  bool is_local() const { return is<action::Reduce>() && as<action::Reduce>().is_local; }
+
+  // Whether it has many results for each row, which any of the row's threads may want.
+  bool is_kept() const {
+    return is<action::Top>() || is<action::Scatter>() ||
+           (is<action::Reduce>() && !reduces_row() && !is_local());
+  }
 
   bool calls(Function which) const { return is<action::Apply>() && function() == which; }
-  bool reduces(Reduction which) const { return is<action::Reduce>() && reduction() == which; }
+  bool reduces(Reduction which) const { return reduces_row() && reduction() == which; }
 };
 
 struct Output {
   std::size_t operand;
   NodeId value;
+  std::optional<NodeId> index{};  // of a table's row; with no such row, nothing is written
+
+  // Once lowered, an operand may be written in parts. Those that interleave follow each other.
+  Part part{};
+
+  // Or else at these columns, over zeros that an earlier output wrote.
+  std::optional<NodeId> columns{};
 };
 
 struct Program {
@@ -136,7 +259,14 @@ struct Program {
   bool is_formula = false;
 
   bool has(std::string_view operand) const;
-  std::vector<Output> outputs_of(Extent extent) const;
+  Size width_of(std::size_t operand) const;
+
+  // Those whose values have just these axes.
+  std::vector<Output> outputs_with(Axes axes) const;
+
+  // A lowered Input has these among its arguments, or not.
+  std::optional<NodeId> index_of(const Node& input) const;
+  std::optional<NodeId> guard_of(const Node& input) const;
 };
 
 }  // namespace rowjit::detail

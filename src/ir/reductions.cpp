@@ -7,6 +7,7 @@
 #include "ir/estimate.hpp"
 #include "ir/gradients.hpp"
 #include "ir/values.hpp"
+#include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit::detail {
@@ -114,20 +115,27 @@ Estimate argmin(Row row) {
 
 // Derivatives
 
+Group group_of(Step s) { return s.y.node().as<action::Reduce>().by; }
+
+// A value of the row or of each group, at each of the columns that were reduced.
+Value at_columns(Step s, Value x) { return spread(x, group_of(s), s.a.width()); }
+
 void to_first_largest(Step s, Value values) {
-  s.give(s.a, s.dy.only_where(equal(s.y.builder->column_index(), row_argmax(values))));
+  const Value columns = s.y.builder->column_index(values.width());
+  const Value best = reduce_row(Reduction::argmax, values, group_of(s));
+  s.give(s.a, s.dy.only_where(equal(columns, at_columns(s, best))));
 }
 
 // The maximum is only a shift, which cancels in all that its users work out.
 void through_max_sum_exp(Step s) {
   if (s.component == 0) return;
   if (constant_of(s.b) != 1) s.refuse("a sum of exponentials with a rate");
-  s.chain(exp(s.a - row_max_sum_exp(s.a).max));
+  s.chain(exp(s.a - at_columns(s, row_max_sum_exp(s.a, group_of(s)).max)));
 }
 
 void through_moments(Step s) {
-  if (s.component == 0) return s.chain(1 / s.y.builder->column_count());
-  s.give(s.a, s.dy.times(s.a - row_moments(s.a).mean).times(2));
+  if (s.component == 0) return s.chain(at_columns(s, share_of_each(s.a, group_of(s))));
+  s.give(s.a, s.dy.times(s.a - at_columns(s, row_moments(s.a, group_of(s)).mean)).times(2));
 }
 
 constexpr auto word = Name::word;
@@ -137,38 +145,38 @@ using enum ReductionInfo::Gives;
 
 // clang-format off
 constexpr ReductionInfo entries[]{
-  // name, takes, gives, {CUDA type, variable, components...}, instructions,
+  // name, takes, gives, {CUDA type, bytes, variable, components...}, instructions,
   //   float64 form,
   //   derivative
-  {word("sum"), value, total, {"Sum", "total", "value"}, 1,
+  {word("sum"), value, total, {"Sum", 4, "total", "value"}, 1,
      [](Row row, Parameter) { return Components{sum_of(row, first).sum()}; },
      [](Step s) { s.give(s.a, s.dy); }},
-  {internal("integer_sum"), value, integer, {"IntegerSum", "count", "value"}, 2,
+  {internal("integer_sum"), value, integer, {"IntegerSum", 8, "count", "value"}, 2,
      [](Row row, Parameter) { return Components{integer_sum(row)}; },
      no_derivative},
-  {word("max"), value, element, {"Max", "largest", "value"}, 1,
+  {word("max"), value, element, {"Max", 4, "largest", "value"}, 1,
      [](Row row, Parameter) { return Components{extreme_of(row, 1, -infinity)}; },
      [](Step s) { to_first_largest(s, s.a); }},
-  {word("min"), value, element, {"Min", "smallest", "value"}, 1,
+  {word("min"), value, element, {"Min", 4, "smallest", "value"}, 1,
      [](Row row, Parameter) { return Components{extreme_of(row, -1, infinity)}; },
      [](Step s) { to_first_largest(s, -s.a); }},
-  {word("argmax"), value_and_column, integer, {"ArgMax", "best", "column()"}, 4,
+  {word("argmax"), value_and_column, integer, {"ArgMax", 8, "best", "column()"}, 4,
      [](Row row, Parameter) { return Components{argmax(row)}; },
      no_derivative},
-  {word("argmin"), value_and_column, integer, {"ArgMin", "lowest", "column()"}, 4,
+  {word("argmin"), value_and_column, integer, {"ArgMin", 8, "lowest", "column()"}, 4,
      [](Row row, Parameter) { return Components{argmin(row)}; },
      no_derivative},
-  {internal("max_sum_exp"), value, reals, {"MaxSumExp", "exponentials", "max", "sum"}, 5,
+  {internal("max_sum_exp"), value, reals, {"MaxSumExp", 8, "exponentials", "max", "sum"}, 5,
      max_sum_exp,
      through_max_sum_exp},
-  {internal("moments"), value, reals, {"Moments", "moments", "mean", "squared_deviation"}, 4,
+  {internal("moments"), value, reals, {"Moments", 12, "moments", "mean", "squared_deviation"}, 4,
      moments,
      through_moments},
-  {internal("entropy"), value, reals, {"Entropy", "exponentials", "max", "sum", "weighted"}, 7,
+  {internal("entropy"), value, reals, {"Entropy", 12, "exponentials", "max", "sum", "weighted"}, 7,
      entropy,
      no_derivative},
   {internal("divergence"), two_values, reals,
-   {"Divergence", "both", "p.max", "p.sum", "q.max", "q.sum", "weighted"}, 15,
+   {"Divergence", 20, "both", "p.max", "p.sum", "q.max", "q.sum", "weighted"}, 15,
      divergence,
      no_derivative},
 };

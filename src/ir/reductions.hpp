@@ -38,11 +38,12 @@ struct ReductionInfo {
   // The device's accumulator.
   struct Accumulator {
     template <class... Members>
-    constexpr Accumulator(const char* type, const char* variable, const char* first,
+    constexpr Accumulator(const char* type, int bytes, const char* variable, const char* first,
                           Members... more)
-        : type(type), variable(variable), components{first, more...} {}
+        : type(type), bytes(bytes), variable(variable), components{first, more...} {}
 
     std::string_view type;
+    int bytes;  // of its state
     std::string_view variable;
     std::array<std::string_view, max_components> components;  // what programs read of its state
   };
@@ -80,8 +81,7 @@ class Reduction {
   constexpr explicit Reduction(const ReductionInfo& info) : info_(&info) {}
 
   const ReductionInfo* operator->() const { return info_; }
-  bool operator==(const Reduction&) const = default;
-  std::size_t index() const { return info_ - all_reductions().data(); }
+  auto operator<=>(const Reduction&) const = default;
 
   // Only those that other files name are here.
   static const Reduction sum, integer_sum, max, min, argmax;

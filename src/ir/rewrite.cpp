@@ -45,9 +45,12 @@ class Patterns {
  private:
   // sum(x) / cols, or sum(x) * (1 / cols)
   Match mean(NodeId id) const {
+    const Match x = nodes_[id].arguments.empty() ? Match() : reduced(first(id), Reduction::sum);
+    if (!x) return {};
     const auto divides_by_cols = [&](NodeId quotient) {
       return calls(quotient, Function::divide) &&
-             nodes_[second(quotient)].is<action::ColumnCount>();
+             nodes_[second(quotient)].action ==
+                 Action(action::ColumnCount{false, nodes_[*x].width});
     };
     const auto is_share = [&](NodeId share) {
       if (!divides_by_cols(share)) return false;
@@ -56,7 +59,7 @@ class Patterns {
     };
     const bool is_mean =
         divides_by_cols(id) || (calls(id, Function::multiply) && is_share(second(id)));
-    return is_mean ? reduced(first(id), Reduction::sum) : std::nullopt;
+    return is_mean ? x : std::nullopt;
   }
 
   static Match if_same(NodeId x, Match other) { return other == x ? other : std::nullopt; }
@@ -78,11 +81,13 @@ Program rebuild(const Program& program, Replace replace) {
     const Node& node = program.nodes[id];
     std::vector<Value> arguments;
     for (const NodeId argument : node.arguments) arguments.push_back(copies[argument]);
-    copies.push_back(replace(id, p.add(node.action, arguments), copies));
-    if (!node.name.empty()) copies.back().named(node.name);
+    copies.push_back(replace(id, p.add(node.action, arguments, node.width), copies));
+    p.inherit(copies.back(), node);
   }
-  for (const auto [operand, value] : program.outputs) {
-    p.output(program.operands[operand].name, copies[value]);
+  for (Output output : program.outputs) {
+    output.value = copies[output.value].id;
+    if (output.index) output.index = copies[*output.index].id;
+    p.output(output);
   }
   return std::move(p).finish();
 }
@@ -109,11 +114,15 @@ Program fuse_reductions(const Program& program) {
 // The last pass may overwrite an element that another thread has yet to pick. So a pick that would
 // come after the last exchange goes through one more.
 Program guard_picks(const Program& program) {
-  if (program.outputs_of(Extent::matrix).empty()) return program;
-  return rebuild(program, [stages = reduction_depth(program)](NodeId, Value copy, const auto&) {
+  std::set<Size> written;
+  for (const Output& output : program.outputs_with(Extent::matrix))
+    written.insert(program.nodes[output.value].width);
+  return rebuild(program, [&, stages = reduction_depth(program)](NodeId, Value copy, const auto&) {
     const Node node = copy.node();
-    const bool is_exposed = node.is<action::Pick>() && node.stage >= stages &&
-                            copy.argument(0).axes() == Extent::matrix;
+    const bool is_exposed = node.is<action::Pick>() && node.axes == Extent::per_row &&
+                            node.type == Type::real && node.stage >= stages &&
+                            copy.argument(0).axes() == Extent::matrix &&
+                            written.contains(copy.argument(0).width());
     return is_exposed ? row_max(copy) : copy;
   });
 }

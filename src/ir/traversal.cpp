@@ -1,7 +1,6 @@
 #include "ir/traversal.hpp"
 
 #include <algorithm>
-#include <span>
 
 namespace rowjit::detail {
 
@@ -12,6 +11,14 @@ std::vector<NodeId> sums_of(const Program& program, action::SumKind kind) {
   });
 }
 
+std::span<const NodeId> arguments_at_column(const Node& node) {
+  if (node.is<action::Pick>()) return std::span(node.arguments).subspan(1);
+  const bool moves = node.is<action::Slice>() || node.is<action::Join>() ||
+                     node.is<action::Repeat>() || node.is<action::Fetch>();
+  if (moves || node.is<action::Reduce>() || node.is_kept()) return {};
+  return node.arguments;
+}
+
 std::vector<NodeId> column_slice(const Program& program, const std::vector<NodeId>& roots) {
   std::vector<bool> is_needed(program.nodes.size());
   for (const NodeId root : roots) is_needed[root] = true;
@@ -20,26 +27,20 @@ std::vector<NodeId> column_slice(const Program& program, const std::vector<NodeI
     const Node& node = program.nodes[id];
     if (!is_needed[id] || !varies_by_column(node.axes)) continue;
     slice.push_back(id);
-    // These look at other positions of their arguments than their own.
-    if (node.is<action::Top>() || node.is<action::Scatter>()) continue;
-    for (const NodeId argument :
-         std::span(node.arguments).subspan(node.is<action::Pick>() ? 1 : 0)) {
-      is_needed[argument] = true;
-    }
+    for (const NodeId argument : arguments_at_column(node)) is_needed[argument] = true;
   }
   std::ranges::reverse(slice);
   return slice;
 }
 
-std::vector<NodeId> column_results(const Program& program) {
-  std::vector<NodeId> results;
-  for (const Extent extent : {Extent::matrix, Extent::per_group}) {
-    for (const Output& output : program.outputs_of(extent)) results.push_back(output.value);
-  }
-  for (const NodeId sum : sums_of(program, action::SumKind::columns)) {
-    results.push_back(program.nodes[sum].arguments[0]);
-  }
-  return results;
+bool is_plain(const Program& program) {
+  const auto stays_in_place = [](const Node& node) {
+    return !varies_by_column(node.axes) ||
+           (node.width == Size::cols() && !node.is<action::Guard>() &&
+            arguments_at_column(node).size() == node.arguments.size());
+  };
+  return std::ranges::all_of(program.nodes, stays_in_place) &&
+         std::ranges::none_of(program.operands, is_table);
 }
 
 int reduction_depth(const Program& program) {

@@ -1,6 +1,7 @@
 // Walks over a program's graph. Each gives nodes after their arguments.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "ir/program.hpp"
@@ -23,13 +24,15 @@ std::vector<NodeId> nodes_of(const Program& program) {
 
 std::vector<NodeId> sums_of(const Program& program, action::SumKind kind);
 
-// What must be evaluated at a column, or at a winner, to get `roots` there: the nodes that vary
-// along the row, down to the inputs and to values of the whole row.
+// The arguments that a node takes at its own column. The others it looks at as whole rows.
+std::span<const NodeId> arguments_at_column(const Node& node);
+
+// What must be evaluated at a column to get `roots` there: the nodes that vary along the row, down
+// to the inputs, to values of the whole row, and to those that come from other columns.
 std::vector<NodeId> column_slice(const Program& program, const std::vector<NodeId>& roots);
 
-// What leaves a row column by column: the matrix outputs, those for each group, and then the terms
-// of column sums.
-std::vector<NodeId> column_results(const Program& program);
+// Whether all of its rows have `cols` columns, and each is read and written where it lies.
+bool is_plain(const Program& program);
 
 // The most reductions that wait for each other in turn.
 int reduction_depth(const Program& program);

@@ -41,17 +41,20 @@ Type common_type(Typing typing, const std::vector<Value>& values) {
              : Type::integer;
 }
 
-Value state_of(Reduction reduction, const std::vector<Value>& arguments) {
-  const Value state = arguments[0].builder->add(action::Reduce{reduction}, arguments);
+Size group_count(Value x, Group by) {
+  const Size count = by ? x.width().over(*by).value() : Size(1);
+  return count.is_constant() ? Size(count.number()) : count;
+}
+
+Value state_of(Reduction reduction, const std::vector<Value>& arguments, Group by = {}) {
+  const Value x = arguments[0];
+  const Value state = x.builder->add(action::Reduce{reduction, by}, arguments, group_count(x, by));
   return state.named(std::string(reduction->cuda.variable));
 }
 
 Value component(Value state, std::size_t index) {
   return state.builder->add(action::Component{index}, {state});
 }
-
-// The compiler works this out. A division would be a dozen dependent instructions of every thread.
-Value column_share(ProgramBuilder& p) { return 1 / p.column_count(); }
 
 }  // namespace
 
@@ -80,13 +83,16 @@ Value convert(Type type, Value x) {
   if (type == Type::integer) return p.add(action::Apply{Function::to_integer}, {x});
   // An integer has no negative zero.
   if (const auto number = constant_of(x)) return p.constant(*number + 0.0);
-  if (x.node().is<action::ColumnCount>()) return p.column_count();
+  if (x.node().is<action::ColumnCount>())
+    return p.column_count(x.node().as<action::ColumnCount>().of);
   return p.add(action::Apply{Function::to_real}, {x});
 }
 
-Value broadcast(Axes axes, Value x) {
+Value broadcast(Axes axes, Value x, Size width) {
   const Axes all = x.axes() | axes;
-  return all == x.axes() ? x : x.builder->add(action::Broadcast{all}, {x});
+  if (all == x.axes()) return x;
+  return x.builder->add(action::Broadcast{all}, {x},
+                        varies_by_column(x.axes()) ? x.width() : width);
 }
 
 Value round_to(DType dtype, Value x) {
@@ -107,58 +113,83 @@ Value silu(Value x) {
   return x.builder->with_slope(y, {real, y * (1 - opening) + opening});
 }
 
+Value slice(Value x, action::Slice place, Size width) { return x.builder->add(place, {x}, width); }
+
+Value join(const std::vector<Value>& parts, std::vector<action::Slice> places, Size width) {
+  const Type type = common_type(Typing::selection, parts);
+  std::vector<Value> typed;
+  for (const Value part : parts) typed.push_back(convert(type, part));
+  return parts[0].builder->add(action::Join{std::move(places)}, typed, width);
+}
+
+Value spread(Value x, Group by, Size width) {
+  return by && varies_by_column(x.axes()) ? x.builder->add(action::Repeat{*by}, {x}, width) : x;
+}
+
 Value along_row(Value x) {
   const Value real = convert(Type::real, x);
   return varies_by_column(x.axes()) ? real : broadcast(Extent::matrix, real);
 }
 
-Value pick(Value x, Value column) { return x.builder->add(action::Pick{}, {along_row(x), column}); }
+Value pick(Value x, Value columns) {
+  return x.builder->add(action::Pick{}, {along_row(x), columns});
+}
 
-Value reduce_row(Reduction reduction, Value x) {
+Value reduce_row(Reduction reduction, Value x, Group by) {
   std::vector operands{along_row(x)};
   if (reduction->takes == ReductionInfo::Takes::value_and_column) {
-    operands.push_back(x.builder->column_index());
+    operands.push_back(x.builder->column_index(x.width()));
   }
-  return component(state_of(reduction, operands), 0);
+  return component(state_of(reduction, operands, by), 0);
 }
 
-Value row_sum(Value x) { return reduce_row(Reduction::sum, x); }
-Value row_max(Value x) { return reduce_row(Reduction::max, x); }
-Value row_min(Value x) { return reduce_row(Reduction::min, x); }
+// The compiler works this out. A division would be a dozen dependent instructions of every thread.
+Value share_of_each(Value x, Group by) {
+  ProgramBuilder& p = *x.builder;
+  if (!by) return 1 / p.column_count(x.width());
+  // The last group may be short.
+  return 1 / row_sum(broadcast(Axis::column, p.constant(1), x.width()), by);
+}
+
+Value row_sum(Value x, Group by) { return reduce_row(Reduction::sum, x, by); }
+Value row_max(Value x, Group by) { return reduce_row(Reduction::max, x, by); }
+Value row_min(Value x, Group by) { return reduce_row(Reduction::min, x, by); }
 Value row_argmax(Value x) { return reduce_row(Reduction::argmax, x); }
 
-Value row_integer_sum(Value x) {
+Value row_integer_sum(Value x, Group by) {
   const Value term = varies_by_column(x.axes()) ? x : broadcast(Extent::matrix, x);
-  return component(state_of(Reduction::integer_sum, {convert(Type::integer, term)}), 0);
+  return component(state_of(Reduction::integer_sum, {convert(Type::integer, term)}, by), 0);
 }
 
-Value row_mean(Value x) {
-  const Value sum = row_sum(x);
-  return sum * column_share(*x.builder);
+Value row_mean(Value x, Group by) {
+  const Value sum = row_sum(x, by);
+  return sum * share_of_each(x, by);
 }
 
-Value row_logsumexp(Value x) {
-  const auto [max, sum] = row_max_sum_exp(x);
+Value row_logsumexp(Value x, Group by) {
+  const auto [max, sum] = row_max_sum_exp(x, by);
   // An infinite maximum makes the sum NaN, by way of inf - inf.
   const Value infinity = x.builder->constant(std::numeric_limits<double>::infinity());
   const Value is_infinite = equal(max.named("peak"), infinity);
   return where(is_infinite, max, max + log(sum));
 }
 
-Value group_max(Value x) { return x.builder->add(action::GroupMax{}, {along_row(x)}); }
-
 MaxSumExp row_max_sum_exp(Value x, Value rate) {
   const Value state = state_of(Reduction::max_sum_exp, {along_row(x), rate});
   return {component(state, 0), component(state, 1)};
 }
 
-MaxSumExp row_max_sum_exp(Value x) { return row_max_sum_exp(x, x.builder->constant(1)); }
+MaxSumExp row_max_sum_exp(Value x, Group by) {
+  const Value rate = x.builder->constant(1);
+  const Value state = state_of(Reduction::max_sum_exp, {along_row(x), rate}, by);
+  return {component(state, 0), component(state, 1)};
+}
 
-Moments row_moments(Value x) {
-  const Value state = state_of(Reduction::moments, {along_row(x)});
+Moments row_moments(Value x, Group by) {
+  const Value state = state_of(Reduction::moments, {along_row(x)}, by);
   const Value mean = component(state, 0);
   const Value squared_deviation = component(state, 1);
-  return {mean, squared_deviation, squared_deviation * column_share(*x.builder)};
+  return {mean, squared_deviation, squared_deviation * share_of_each(x, by)};
 }
 
 Entropy row_entropy(Value x, Value rate) {
@@ -176,12 +207,14 @@ Divergence row_divergence(Value x, Value y, Value rate) {
   return {p, q, expected + log(q.sum / p.sum)};
 }
 
-Value top(Value x, int k, bool smallest) {
-  return x.builder->add(action::Top{k, smallest}, {along_row(x)});
+Value top(Value x, int k, bool smallest, Group by) {
+  return x.builder->add(action::Top{k, smallest, by}, {along_row(x)}, group_count(x, by) * k);
 }
 
-Value scatter(Value values, Value columns, int k) {
-  return values.builder->add(action::Scatter{k}, {convert(Type::real, values), columns});
+Value scatter(Value values, Value columns, Size width, bool is_distinct) {
+  const Value each = broadcast(Axis::column, convert(Type::real, values), columns.width());
+  const action::Scatter scatter{is_distinct || columns.node().is<action::Top>()};
+  return values.builder->add(scatter, {each, columns}, width);
 }
 
 Value softmax_of_winners(Value values) {
@@ -198,6 +231,11 @@ Value sum_over_rows(Value x) {
   const Value term = broadcast(Axis::row, convert(Type::real, x));
   return x.builder->add(
       action::SumRows{by_column ? action::SumKind::columns : action::SumKind::late}, {term});
+}
+
+// Only sums of columns can keep axes, so a per-row value becomes a row of one column.
+Value sum_into(const Operand& output, Value x) {
+  return sum_over_rows(output.extent == Extent::per_row ? broadcast(Axis::column, x, Size(1)) : x);
 }
 
 Value sum_over_rows(Value x, Value of_no_rows) {

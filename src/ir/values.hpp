@@ -16,7 +16,7 @@ Value apply(Function function, std::vector<Value> arguments);
 Value convert(Type type, Value x);
 
 // Repeats x along those of the axes that it lacks.
-Value broadcast(Axes axes, Value x);
+Value broadcast(Axes axes, Value x, Size width = Size::cols());
 
 Value round_to(DType dtype, Value x);
 
@@ -32,6 +32,12 @@ inline Value operator+(Value a, double b) { return a + a.builder->constant(b); }
 inline Value operator-(double a, Value b) { return b.builder->constant(a) - b; }
 inline Value operator*(Value a, double b) { return a * a.builder->constant(b); }
 inline Value operator/(double a, Value b) { return b.builder->constant(a) / b; }
+
+// Whether an index is from 0 up to, but not including, `end`.
+inline Value is_within(Value index, Value end) {
+  const Value is_not_negative = apply(Function::greater_equal, {index, index.builder->integer(0)});
+  return apply(Function::both, {is_not_negative, apply(Function::less, {index, end})});
+}
 
 // Without the factor, the arithmetic is left out of the program.
 inline Value times(Value x, std::optional<Value> factor) { return factor ? x * *factor : x; }
@@ -62,28 +68,40 @@ inline Value where(Value condition, double if_true, Value if_false) {
   return where(condition, condition.builder->constant(if_true), if_false);
 }
 
-// Along the row
+// Parts of a row. Whoever calls these has checked that the sizes fit.
+
+Value slice(Value x, action::Slice place, Size width);
+
+// They get a type that holds them all.
+Value join(const std::vector<Value>& parts, std::vector<action::Slice> places, Size width);
+
+// A value of each group, at each of the `width` columns that the groups are of. One of the whole
+// row stays as it is.
+Value spread(Value x, Group by, Size width);
+
+// Along the row. With `by`, a reduction gives a value for each group.
 
 // As a real that varies along the row.
 Value along_row(Value x);
 
-// NaN if there is no such column.
-Value pick(Value x, Value column);
+// Of a real.
+Value pick(Value x, Value columns);
 
 // For a reduction that takes one value and gives one.
-Value reduce_row(Reduction reduction, Value x);
+Value reduce_row(Reduction reduction, Value x, Group by = {});
 
-Value row_sum(Value x);
-Value row_integer_sum(Value x);
-Value row_mean(Value x);
-Value row_max(Value x);
-Value row_min(Value x);
-Value row_logsumexp(Value x);
+// One over the number of columns that a reduction of x takes.
+Value share_of_each(Value x, Group by = {});
+
+Value row_sum(Value x, Group by = {});
+Value row_integer_sum(Value x, Group by = {});
+Value row_mean(Value x, Group by = {});
+Value row_max(Value x, Group by = {});
+Value row_min(Value x, Group by = {});
+Value row_logsumexp(Value x, Group by = {});
 
 // NaN counts as the largest, and of equals the first wins.
 Value row_argmax(Value x);
-
-Value group_max(Value x);
 
 // What its users work out must not change if `max` does, because no gradient passes through that.
 struct MaxSumExp {
@@ -93,7 +111,7 @@ struct MaxSumExp {
 
 // Here and below, `rate` must not be negative.
 MaxSumExp row_max_sum_exp(Value x, Value rate);
-MaxSumExp row_max_sum_exp(Value x);
+MaxSumExp row_max_sum_exp(Value x, Group by = {});
 
 struct Moments {
   Value mean;
@@ -101,7 +119,7 @@ struct Moments {
   Value variance;
 };
 
-Moments row_moments(Value x);
+Moments row_moments(Value x, Group by = {});
 
 // Of softmax(x * rate).
 struct Entropy {
@@ -122,11 +140,11 @@ Divergence row_divergence(Value x, Value y, Value rate);
 
 // Selection
 
-// The columns of the k largest or smallest, along the winner axis. `pick` gives their values.
-Value top(Value x, int k, bool smallest);
+// The columns of the k largest or smallest. `pick` gives their values.
+Value top(Value x, int k, bool smallest, Group by = {});
 
-// A row with the values of k winners at their columns, and 0 elsewhere.
-Value scatter(Value values, Value columns, int k);
+// A row of zeros, with the values added at their columns.
+Value scatter(Value values, Value columns, Size width, bool is_distinct = false);
 
 Value softmax_of_winners(Value values);
 
@@ -138,7 +156,10 @@ Value through_softmax(Value gradient, Value probabilities);
 // A scalar from a per-row value, and a per-column value from a matrix. Only outputs can use it.
 Value sum_over_rows(Value x);
 
-// The same for a matrix, with a scalar for its value if there are no rows.
+// What a value's rows add up to in an output, which may keep some of their axes.
+Value sum_into(const Operand& output, Value x);
+
+// For a matrix, with a scalar for its value if there are no rows.
 Value sum_over_rows(Value x, Value of_no_rows);
 
 // The same for a value that needs no matrix, in time for the rows to use it.

@@ -23,6 +23,10 @@ bool adds_up(const Node& node) {
   return node.is<action::SumRows>() || gives(node, ReductionInfo::Gives::total);
 }
 
+bool moves_columns(const Node& node) {
+  return node.is<action::Slice>() || node.is<action::Join>() || node.is<action::Repeat>();
+}
+
 // Whether whole arguments give a whole result.
 bool keeps_whole(const Node& node) {
   if (node.is<action::Apply>()) {
@@ -30,6 +34,7 @@ bool keeps_whole(const Node& node) {
     return (typing != Typing::real && typing != Typing::rounding) || node.calls(Function::detach);
   }
   return node.is<action::Broadcast>() || node.is<action::Component>() || adds_up(node) ||
+         moves_columns(node) || node.is<action::Guard>() ||
          gives(node, ReductionInfo::Gives::element);
 }
 
@@ -72,7 +77,8 @@ std::optional<Value> integer_form(Value x, const Integers& earlier) {
   if (const auto number = constant_of(x); number && is_whole_number(*number)) {
     return x.builder->integer(static_cast<std::int64_t>(*number));
   }
-  if (node.is<action::ColumnCount>()) return x.builder->exact_column_count();
+  if (node.is<action::ColumnCount>())
+    return x.builder->exact_column_count(node.as<action::ColumnCount>().of);
 
   std::vector<Value> arguments;
   for (const NodeId argument : node.arguments) {
@@ -81,10 +87,12 @@ std::optional<Value> integer_form(Value x, const Integers& earlier) {
     arguments.push_back(is_choice ? *earlier[argument]
                                   : convert(Type::integer, *earlier[argument]));
   }
-  if (node.reduces(Reduction::sum)) return row_integer_sum(arguments[0]);
+  if (node.is<action::Reduce>() && node.reduction() == Reduction::sum)
+    return row_integer_sum(arguments[0], node.as<action::Reduce>().by);
+  if (moves_columns(node)) return x.builder->add(node.action, arguments, node.width);
   if (node.is<action::Component>() || node.calls(Function::to_real) || node.calls(Function::detach))
     return arguments[0];
-  if (node.is<action::Broadcast>()) return broadcast(node.axes, arguments[0]);
+  if (node.is<action::Broadcast>()) return broadcast(node.axes, arguments[0], node.width);
   const auto* call = std::get_if<action::Apply>(&node.action);
   if (call == nullptr || !keeps_whole(node)) return std::nullopt;
   return apply(call->function, arguments);
@@ -95,6 +103,18 @@ std::optional<Value> integer_form(Value x, const Integers& earlier) {
 bool is_whole(Value x) { return wholeness_of(x) <= Wholeness::count; }
 
 bool is_count(Value x) { return wholeness_of(x) == Wholeness::count; }
+
+bool has_integer_columns(Value x) {
+  std::vector<bool> has;
+  for (const Node& node : std::span(x.builder->so_far().nodes).first(x.id + 1)) {
+    const bool is_source = node.is<action::Input>() || node.is_kept();
+    const bool inherits =
+        std::ranges::any_of(node.arguments, [&](NodeId id) -> bool { return has[id]; });
+    has.push_back(node.type == Type::integer && varies_by_column(node.axes) &&
+                  (is_source || inherits));
+  }
+  return has.back();
+}
 
 std::optional<Value> exact_integer(Value x) {
   std::vector<bool> is_needed(x.id + 1);

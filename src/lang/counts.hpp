@@ -13,6 +13,9 @@ bool is_whole(Value x);
 // Whole, and not just a mix of conditions and constants: it follows from a sum or an integer.
 bool is_count(Value x);
 
+// Whether it is an integer that follows from the columns of an integer tensor, or from a selection.
+bool has_integer_columns(Value x);
+
 // The same number as an integer, if it follows from integers and conditions by exact steps.
 std::optional<Value> exact_integer(Value x);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lang/lexer.hpp"
+#include "lang/sizes.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
@@ -91,12 +92,14 @@ class Parser {
     expect("=");
     disjunction();
     statement.value = std::exchange(pieces_, {});
+    sizes_[statement.name] = statement.role ? std::nullopt : size_in(statement.value, sizes_);
+    inputs_.erase(statement.name);
   }
 
   void inputs() {
     for (;;) {
       Statement& input = start(Role::input);
-      if (is_at({"["})) input.extent = extent();
+      if (is_at({"["})) input.shape = declaration();
       // It reads best beside the shape, but people will put it after the dtype too.
       bool is_optional = accept_optional(input);
       dtype(input);
@@ -106,19 +109,21 @@ class Parser {
         disjunction();
         input.value = std::exchange(pieces_, {});
       } else if (is_at({"="})) {
-        if (input.extent)
+        if (input.shape)
           fault_at(token_.place,
                    "only a scalar can have a default, or a tensor with '?' after its shape");
         advance();
         input.default_value = default_value();
       }
+      sizes_[input.name] = std::nullopt;
+      inputs_[input.name] = syntax_.size() - 1;
       if (!accept(",")) return;
       skip_line_ends();
     }
   }
 
   bool accept_optional(const Statement& input) {
-    if (is_at({"?"}) && !input.extent) {
+    if (is_at({"?"}) && !input.shape) {
       fault_at(token_.place, "a number needs no '?'; a default is enough to make it optional");
     }
     return accept("?");
@@ -146,7 +151,7 @@ class Parser {
 
   Statement& output() {
     Statement& statement = start(Role::output);
-    if (is_at({"["})) statement.extent = extent();
+    if (is_at({"["})) statement.shape = declaration();
     dtype(statement);
     return statement;
   }
@@ -161,20 +166,79 @@ class Parser {
     }
   }
 
-  Extent extent() {
-    const Place place = advance().place;
-    std::vector<std::string> axes;
+  Token peek() const { return Lexer(lexer_).next(); }
+
+  Declaration declaration() {
+    advance();
+    Declaration shape;
     do {
-      axes.emplace_back(expect(Token::Kind::name, "rows or cols").text);
-    } while (axes.size() < 2 && accept(","));
-    const std::string shape = join(axes, ", ");
-    if (shape != "rows, cols" && shape != "rows" && shape != "cols") {
-      fault_at(place, "a shape must be [rows, cols], [rows] or [cols]");
-    }
+      if (shape.form.width)
+        fault_at(token_.place, "the row's own axis, {}, must come last", shape.form.width->text());
+      is_at_axis() ? axis(shape) : width(shape);
+    } while (accept(","));
     expect("]");
-    return axes.size() == 2  ? Extent::matrix
-           : shape == "rows" ? Extent::per_row
-                             : Extent::per_column;
+    return shape;
+  }
+
+  // A name by itself is that of an axis, unless it stands for a size. But in a shape, rows and cols
+  // are never a user's names.
+  bool is_at_axis() const {
+    if (token_.kind != Token::Kind::name || token_.text == "cols") return false;
+    const Token next = peek();
+    if (next.kind == Token::Kind::symbol && next.text != "," && next.text != "]") return false;
+    const auto known = sizes_.find(std::string(token_.text));
+    return token_.text == any_axes || next.text != "]" || known == sizes_.end() || !known->second;
+  }
+
+  void axis(Declaration& shape) {
+    const Token name = advance();
+    if (shape.form.has(name.text)) fault_at(name.place, "the axis {} comes twice", name.text);
+    shape.form.axes.emplace_back(name.text);
+    if (shape.form.axes.size() >= Dims::max_rank)
+      fault_at(name.place, "a shape may name at most {} axes before the row's own",
+               Dims::max_rank - 1);
+    if (token_.text != "at") return;
+    const Place place = advance().place;
+    if (shape.form.indexed) fault_at(place, "only one axis can have an index");
+    if (name.text == any_axes)
+      fault_at(place,
+               "rows may stand for several axes; give the one that has an index a name of its own");
+    shape.form.indexed = shape.form.axes.size() - 1;
+    disjunction();
+    shape.index = std::exchange(pieces_, {});
+  }
+
+  void width(Declaration& shape) {
+    if (is_at({"]", ","})) refuse("an axis or a width");
+    const auto own = std::exchange(sizes_["cols"], WrittenSize{});
+    const WrittenSize written = size("a width", true);
+    sizes_["cols"] = own;
+    shape.form.width = written.size;
+    shape.rounds_up = written.rounds_up;
+  }
+
+  WrittenSize size(std::string_view what, bool may_round = false) {
+    const Place place = token_.place;
+    const std::size_t first = pieces_.size();
+    nested(&Parser::disjunction);
+    return take_size(place, first, what, may_round);
+  }
+
+  // Takes the pieces from `first` on off the expression.
+  WrittenSize take_size(Place place, std::size_t first, std::string_view what, bool may_round) {
+    const std::optional<WrittenSize> written = size_in(std::span(pieces_).subspan(first), sizes_);
+    if (!written)
+      fault_at(
+          place,
+          "{} must be made of cols and numbers below 2^31, with + - * and /, as in cols / 2 - 8",
+          what);
+    pieces_.resize(first);
+    if (!written->rounds_up || !may_round) {
+      syntax_.back().rules.push_back(
+          {Rule::Kind::whole, written->size, place,
+           formatted("{} must be a whole number", written->size.text())});
+    }
+    return *written;
   }
 
   void call(const Token& name, std::size_t arguments) {
@@ -184,9 +248,9 @@ class Parser {
     pieces_.push_back({Piece::Kind::call, name.place, std::string(name.text), 0, arguments});
   }
 
-  using Rule = void (Parser::*)();
+  using Production = void (Parser::*)();
 
-  void nested(Rule rule) {
+  void nested(Production rule) {
     if (++depth_ > max_formula_nesting) {
       fault_at(token_.place, "expressions may nest at most {} deep", max_formula_nesting);
     }
@@ -194,7 +258,7 @@ class Parser {
     --depth_;
   }
 
-  void chain(Symbols symbols, Rule operand) {
+  void chain(Symbols symbols, Production operand) {
     for ((this->*operand)(); is_at(symbols);) {
       const Token symbol = advance();
       skip_line_ends();
@@ -203,7 +267,7 @@ class Parser {
     }
   }
 
-  void prefixed(Symbols symbols, Rule itself, Rule otherwise) {
+  void prefixed(Symbols symbols, Production itself, Production otherwise) {
     if (!is_at(symbols)) return (this->*otherwise)();
     const Token prefix = advance();
     nested(itself);
@@ -239,6 +303,7 @@ class Parser {
 
   void power() {
     atom();
+    while (is_at({"["})) subscript();
     if (!is_at({"**", "^"})) return;
     const Token symbol = advance();
     skip_line_ends();
@@ -254,19 +319,85 @@ class Parser {
       return close(opening);
     }
     const Token name = expect(Token::Kind::name, "a value");
-    if (is_at({"["}))
-      fault_at(token_.place, "to take one column, write pick({}, column)", name.text);
     if (!is_at({"("}))
       return pieces_.push_back({Piece::Kind::name, name.place, std::string(name.text)});
     const Place opening = advance().place;
-    std::size_t arguments = 0;
+    std::size_t count = 0;
+    std::optional<Size> by;
+    std::optional<Size> last;
     do {
       if (is_at({")"})) break;
-      nested(&Parser::disjunction);
-      ++arguments;
+      if (by) refuse("')' after by=");
+      if (token_.kind == Token::Kind::name && peek().text == "=") {
+        if (token_.text != "by")
+          fault_at(token_.place, "unknown keyword {}; there is only by=", token_.describe());
+        advance();
+        advance();
+        by = size("by=").size;
+      } else if (!last && size_position(name.text) == count) {
+        last = size(formatted("the last argument of {}", name.text), name.text == "scatter").size;
+      } else {
+        nested(&Parser::disjunction);
+        ++count;
+      }
     } while (accept(","));
     close(opening);
-    call(name, arguments);
+    call(name, count);
+    pieces_.back().by = by;
+    pieces_.back().size = last;
+  }
+
+  // Of the argument that is a size, if the function has one.
+  static std::optional<std::size_t> size_position(std::string_view function) {
+    if (function == "top" || function == "repeat") return 1;
+    return function == "scatter" ? std::optional<std::size_t>(2) : std::nullopt;
+  }
+
+  void subscript() {
+    const Token opening = advance();
+    const Place place = token_.place;
+    const std::size_t first = pieces_.size();
+    if (!is_at({":"})) nested(&Parser::disjunction);
+    if (!accept(":")) return entry(opening, first);
+    Piece slice{Piece::Kind::slice, opening.place, {}, 1, 1};
+    if (pieces_.size() > first)
+      slice.size = take_size(place, first, "the start of a slice", false).size;
+    if (!is_at({":", "]"})) slice.stop = size("the end of a slice").size;
+    if (accept(":") && !is_at({"]"})) {
+      const Place at = token_.place;
+      const Size step = size("the step of a slice").size;
+      if (!step.is_constant() || step.number() < 1)
+        fault_at(at, "the step of a slice must be a number of at least 1");
+      slice.number = static_cast<double>(step.number());
+    }
+    if (is_at({","}))
+      fault_at(token_.place,
+               "a slice is of the row, so it names no other axis, as in x[:cols / 2]");
+    expect("]");
+    call(opening, 1);
+    pieces_.back() = slice;
+  }
+
+  // The pieces from `first` on are its index, and the one before them names the table.
+  void entry(const Token& opening, std::size_t first) {
+    const Piece table = pieces_[first - 1];
+    const bool is_name = table.kind == Piece::Kind::name;
+    const auto input = is_name ? inputs_.find(table.name) : inputs_.end();
+    std::optional<Declaration>* shape =
+        input != inputs_.end() ? &syntax_[input->second].shape : nullptr;
+    if (shape == nullptr || !*shape || (*shape)->form.axes.empty() ||
+        (*shape)->form.axes[0] == any_axes || !(*shape)->index.empty()) {
+      fault_at(opening.place,
+               "to take one column, write pick({}, column); only an input whose first axis has a "
+               "name of its own can be read by index",
+               is_name ? table.name : "x");
+    }
+    if (is_at({","})) fault_at(token_.place, "only one axis can have an index");
+    expect("]");
+    (*shape)->form.indexed = 0;
+    pieces_.erase(pieces_.begin() + static_cast<std::ptrdiff_t>(first) - 1);
+    call(opening, 1);
+    pieces_.back() = {Piece::Kind::entry, table.place, table.name, 0, 1};
   }
 
   void close(Place opening) {
@@ -277,6 +408,8 @@ class Parser {
   Token token_;
   Syntax syntax_;
   std::vector<Piece> pieces_;
+  KnownSizes sizes_{{"cols", WrittenSize{}}};
+  std::map<std::string, std::size_t> inputs_;  // their statements, while the names are theirs
   std::size_t operands_ = 0;
   std::size_t steps_ = 0;
   int depth_ = 0;

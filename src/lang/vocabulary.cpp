@@ -80,33 +80,59 @@ Value gelu_tanh(Value argument) {
 }
 
 // Unlike that of a plain square root, its gradient at a row of zeros is 0.
-Value norm(Value argument) {
+Value norm(Value argument, Group by) {
   const Value x = along_row(argument);
-  const Value y = apply(Function::sqrt, {row_sum(x * x)});
+  const Value squares = row_sum(x * x, by);
+  const Value y = apply(Function::sqrt, {squares});
   const Value inverse = where(equal(y, x.builder->constant(0)), 0, 1 / y);
   // A node of its own, since a square root that is written out has the usual gradient.
-  return x.builder->with_slope(maximum(y, 0), {x, x * inverse});
+  return x.builder->with_slope(maximum(y, 0),
+                               by ? Slope{squares, inverse * 0.5} : Slope{x, x * inverse});
 }
 
-Value row_softmax(Value x) {
-  const auto [max, sum] = row_max_sum_exp(x);
-  const Value normalizer = 1 / sum;
-  return broadcast(Extent::matrix, exp(x - max) * normalizer);
+Value variance(Value x, Group by) { return row_moments(x, by).variance; }
+
+Value row_softmax(Value x, Group by) {
+  const auto [max, sum] = row_max_sum_exp(x, by);
+  const Value normalizer = spread(1 / sum, by, x.width());
+  return broadcast(Extent::matrix, exp(x - spread(max, by, x.width())) * normalizer);
 }
 
-Value row_log_softmax(Value x) {
-  const auto [max, sum] = row_max_sum_exp(x);
-  const Value log_sum = log(sum);
-  return broadcast(Extent::matrix, x - max - log_sum);
+Value row_log_softmax(Value x, Group by) {
+  const auto [max, sum] = row_max_sum_exp(x, by);
+  const Value log_sum = spread(log(sum), by, x.width());
+  return broadcast(Extent::matrix, x - spread(max, by, x.width()) - log_sum);
+}
+
+Value whole_part(Value x) { return exact_integer(x).value_or(convert(Type::integer, x)); }
+
+// Keeps the low 32 bits, as a store does.
+Value to_i32(Value x) {
+  constexpr std::int64_t half = std::int64_t{1} << 31;
+  ProgramBuilder& p = *x.builder;
+  return apply(Function::modulo, {whole_part(x) + p.integer(half), p.integer(2 * half)}) -
+         p.integer(half);
+}
+
+Value to_u8(Value x) {
+  ProgramBuilder& p = *x.builder;
+  const Value bounded = minimum(maximum(x, p.integer(0)), p.integer(255));
+  return convert(Type::integer,
+                 bounded.type() == Type::real ? apply(Function::round, {bounded}) : bounded);
 }
 
 struct Word {
   std::string_view name;
-  std::size_t arguments;
-  std::function<Value(Values)> build;
+  std::size_t arguments;               // with a size among them; 0 for two or more
+  std::function<Value(Values)> build;  // null if another file has it
   bool runs_along_row = false;
   bool takes_integers = false;
+  std::function<Value(Value, Group)> reduce{};  // in place of `build`
 };
+
+Word reducing(std::string_view name, std::function<Value(Value, Group)> reduce) {
+  return {name, 1, nullptr, true, false, std::move(reduce)};
+}
 
 // What a bitwise operator is for conditions alone, as in NumPy. Empty for any other word.
 std::string_view logical_twin(std::string_view name) {
@@ -133,16 +159,23 @@ std::vector<Word> compound_words() {
       {"e4m3", 1, cast<DType::e4m3>},
       {"e5m2", 1, cast<DType::e5m2>},
       {"i8", 1, cast<DType::i8>},
-      {"i64", 1,
-       [](Values x) { return exact_integer(x[0]).value_or(convert(Type::integer, x[0])); }},
-      {"pick", 2, [](Values x) { return pick(x[0], x[1]); }, true},
-      {"mean", 1, unary<row_mean>, true},
-      {"var", 1, [](Values x) { return row_moments(x[0]).variance; }, true},
-      {"norm", 1, unary<norm>, true},
-      {"logsumexp", 1, unary<row_logsumexp>, true},
-      {"softmax", 1, unary<row_softmax>, true},
-      {"log_softmax", 1, unary<row_log_softmax>, true},
-      // The evaluator takes these when they have their one argument.
+      {"u8", 1, unary<to_u8>},
+      {"i32", 1, unary<to_i32>},
+      {"i64", 1, unary<whole_part>},
+      reducing("mean", row_mean),
+      reducing("var", variance),
+      reducing("norm", norm),
+      reducing("logsumexp", row_logsumexp),
+      reducing("softmax", row_softmax),
+      reducing("log_softmax", row_log_softmax),
+      {"pick", 2, nullptr, true},
+      {"top", 2, nullptr, true},
+      {"scatter", 3, nullptr, true},
+      {"repeat", 2, nullptr, true},
+      {"concat", 0, nullptr, true},
+      {"interleave", 0, nullptr, true},
+      {"load", 3, nullptr, true},
+      {"sum_entries", 1, nullptr},
       {"sum_rows", 1, nullptr},
       {"mean_rows", 1, nullptr},
   };
@@ -156,10 +189,10 @@ std::vector<Word> all_words() {
       words.push_back({info.name.text, info.arity, build, false, info.typing == Typing::integral});
   }
   for (const ReductionInfo& info : all_reductions()) {
-    const auto build = [reduction = Reduction(info)](Values x) {
-      return reduce_row(reduction, x[0]);
+    const auto reduce = [reduction = Reduction(info)](Value x, Group by) {
+      return reduce_row(reduction, x, by);
     };
-    if (info.name.is_word) words.push_back({info.name.text, 1, build, true});
+    if (info.name.is_word) words.push_back(reducing(info.name.text, reduce));
   }
   std::ranges::move(compound_words(), std::back_inserter(words));
   return words;
@@ -168,8 +201,13 @@ std::vector<Word> all_words() {
 const Word& find_word(const Piece& call) {
   // Never destroyed: other threads may still parse while the process exits.
   static const auto& words = *new std::vector<Word>(all_words());
+  const std::size_t count = call.arguments + (call.size ? 1 : 0);
   for (const Word& word : words) {
-    if (word.name == call.name && word.arguments == call.arguments) return word;
+    if (word.name != call.name || (word.arguments == 0 ? count < 2 : word.arguments != count))
+      continue;
+    if (call.by && !word.reduce && word.name != "top")
+      fault_at(call.place, "{} takes no by=", call.name);
+    return word;
   }
   const auto word = std::ranges::find(words, call.name, &Word::name);
   if (word == words.end()) {
@@ -179,8 +217,9 @@ const Word& find_word(const Piece& call) {
   }
   const bool means_elementwise = call.arguments == 2 && (call.name == "max" || call.name == "min");
   fault_at(call.place, "{} takes {}, not {}{}", call.name,
-           counted(static_cast<std::int64_t>(word->arguments), "argument"), call.arguments,
-           means_elementwise ? formatted("; {}imum takes two", call.name) : "");
+           word->arguments == 0 ? "2 arguments or more"
+                                : counted(static_cast<std::int64_t>(word->arguments), "argument"),
+           count, means_elementwise ? formatted("; {}imum takes two", call.name) : "");
 }
 
 Value call_on_integers(const Word& word, Piece call, std::vector<Value> arguments) {
@@ -209,14 +248,7 @@ bool runs_along_row(const Piece& call) { return find_word(call).runs_along_row; 
 
 Value call_function(const Piece& call, const std::vector<Value>& arguments) {
   const Word& word = find_word(call);
-  if (word.name == "pick") {
-    if (varies_by_column(arguments[1].axes())) {
-      fault_at(call.place, "the column of a pick must be the same along the row");
-    }
-    if (arguments[1].type() != Type::integer) {
-      fault_at(call.place, "the column of a pick must be an integer; declare it i64, or cast it");
-    }
-  }
+  if (word.reduce) return word.reduce(arguments[0], call.by);
   return word.takes_integers ? call_on_integers(word, call, arguments) : word.build(arguments);
 }
 

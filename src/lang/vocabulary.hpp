@@ -1,4 +1,4 @@
-// The operators and functions of formulas, but for the sums over rows.
+// The operators and functions of formulas, but for those of parts.hpp and the sums over rows.
 #pragma once
 
 #include <string>
@@ -12,7 +12,8 @@ namespace rowjit::detail {
 // Throws a FormulaFault if there is no such function, or if it does not take these arguments.
 Value call_function(const Piece& call, const std::vector<Value>& arguments);
 
-// Whether it is a reduction, a pick, or made of those.
+// Whether it looks at other columns than its own. Throws as call_function does for a wrong name,
+// count of arguments or by=.
 bool runs_along_row(const Piece& call);
 
 }  // namespace rowjit::detail

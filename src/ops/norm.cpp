@@ -66,8 +66,8 @@ Value quantization_scale(ProgramBuilder& p, const Normalized& normalized) {
   if (p.has("static_scale")) return p.input("static_scale");
   const bool by_group = p.has("group_scale");
   const Value magnitude = abs(normalized.y);
-  const Value largest =
-      by_group ? group_max(magnitude) : normalized.largest.value_or(row_max(magnitude));
+  const Value largest = by_group ? row_max(magnitude, Size(group_columns))
+                                 : normalized.largest.value_or(row_max(magnitude));
   const Value fitted = largest * (1 / largest_quantized(p.dtype_of("y")));
   const Value scale = maximum(fitted, std::numeric_limits<float>::min()).named("step");
   p.output(by_group ? "group_scale" : "scale", scale);
@@ -132,7 +132,7 @@ Operation quantized(OperationInfo info, Norm norm) {
   const auto define = [norm](ProgramBuilder& p) {
     const Normalized normalized = norm(p);
     const Value inverse = (1 / quantization_scale(p, normalized)).named("inverse");
-    output(p, normalized, normalized.y * inverse);
+    output(p, normalized, normalized.y * spread(inverse, Size(group_columns), Size::cols()));
   };
   return with_residual(
       {std::move(info), define, nullptr, {"scale", "group_scale", "static_scale"}});

@@ -4,9 +4,9 @@ namespace rowjit::detail {
 namespace {
 
 // Unlike row_mean, it gives exactly 1 for a row of ones.
-Value exact_mean(Value x) {
-  const Value sum = row_sum(x);
-  return sum / x.builder->column_count();
+Value exact_mean(Value x, Group by) {
+  const Value sum = row_sum(x, by);
+  return sum / x.builder->column_count(by.value_or(x.width()));
 }
 
 // The forward's result would do in place of this reduction, but in 16 bits it is far too coarse.
@@ -17,12 +17,12 @@ void logsumexp_backward(ProgramBuilder& p) {
   p.output("dx", exp(x - max.named("peak")) * share);
 }
 
-Operation reduction(std::string name, std::string summary, Value (*reduce)(Value)) {
+Operation reduction(std::string name, std::string summary, Value (*reduce)(Value, Group)) {
   return {{std::move(name),
            std::move(summary),
            {tensor_input("x", Extent::matrix, "the rows"),
             tensor_output("y", Extent::per_row, "the result")}},
-          [reduce](ProgramBuilder& p) { p.output("y", reduce(p.input("x"))); }};
+          [reduce](ProgramBuilder& p) { p.output("y", reduce(p.input("x"), {})); }};
 }
 
 }  // namespace

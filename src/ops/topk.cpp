@@ -22,11 +22,11 @@ void topk_forward(ProgramBuilder& p) {
 void scatter_gradient(ProgramBuilder& p) {
   Value gradient = p.input("dvalues");
   if (p.has("probabilities")) gradient = through_softmax(gradient, p.input("probabilities"));
-  p.output("dx", scatter(gradient, p.input("indices"), winners_of(p)));
+  p.output("dx", scatter(gradient, p.input("indices"), Size::cols(), true));
 }
 
 void validate_k(const Operation& operation, const Binding& binding) {
-  require_enough_columns(operation.name, binding.row_length(Extent::per_winner), binding.cols());
+  require_enough_columns(operation.name, binding.signature().compiled_number, binding.cols());
 }
 
 }  // namespace

@@ -21,12 +21,31 @@ std::uint64_t position_of(const BoundOperand& bound) {
   return reinterpret_cast<std::uintptr_t>(bound.data) >> std::countr_zero(bound.element_bytes);
 }
 
+// As long as the row, give or take a small factor.
+bool is_wide(const Operand& operand) {
+  if (operand.form == nullptr)
+    return operand.extent == Extent::matrix || operand.extent == Extent::per_column;
+  return operand.form->width && operand.form->width->share() >= 0.125;
+}
+
+bool sets_vector_width(const Operand& operand) {
+  return operand.extent == Extent::matrix && is_wide(operand);
+}
+
 }  // namespace
+
+bool moves_in_vectors(const Operand& operand) {
+  if (is_summed(operand)) return false;
+  if (is_wide(operand)) return true;
+  constexpr std::int64_t shortest = 16;
+  const auto width = operand.form != nullptr ? operand.form->width : std::nullopt;
+  return width && width->is_constant() && width->number() >= shortest;
+}
 
 int full_vector_width(const Program& program) {
   std::size_t widest = narrowest_element;
   for (const Operand& operand : program.operands) {
-    if (operand.extent == Extent::matrix) widest = std::max(widest, size_of(operand.dtype.value()));
+    if (sets_vector_width(operand)) widest = std::max(widest, size_of(operand.dtype.value()));
   }
   return elements_in_vector(widest);
 }
@@ -35,7 +54,7 @@ int full_vector_width(const OperationInfo& operation, Signature signature) {
   std::size_t widest = narrowest_element;
   for (std::size_t i = 0; i < operation.operands.size(); ++i) {
     const auto dtype = signature[i];
-    if (dtype && operation.operands[i].extent == Extent::matrix) {
+    if (dtype && sets_vector_width(operation.operands[i])) {
       widest = std::max(widest, size_of(*dtype));
     }
   }
@@ -52,24 +71,25 @@ Alignment alignment_of(const Binding& binding, int width) {
   std::uint64_t offsets = binding.cols();
   std::uint64_t disagreements = 0;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (operands[i].operand->extent == Extent::per_column) {
-      if (operands[i].operand->role == Role::output) continue;
-      std::uint64_t starts = position_of(operands[i]);
-      for (const RowAxis& axis : binding.axes()) starts |= axis.strides[i];
-      offsets |= starts & (std::min(elements_in_vector(operands[i].element_bytes), width) - 1);
-    } else if (operands[i].operand->extent == Extent::matrix) {
-      const std::uint64_t position = position_of(operands[i]);
-      offsets |= position;
-      disagreements |= position ^ position_of(operands[0]);
-      for (const RowAxis& axis : binding.axes()) {
-        offsets |= axis.strides[i];
-        disagreements |= axis.strides[i] ^ axis.strides[0];
-      }
+    const Operand& operand = *operands[i].operand;
+    if (!moves_in_vectors(operand)) continue;
+    const std::int64_t length = binding.row_length(operand);
+    std::uint64_t starts = position_of(operands[i]) | operands[i].entry_stride;
+    for (const RowAxis& axis : binding.axes()) starts |= axis.strides[i];
+    if (operand.extent == Extent::matrix && length == binding.cols()) {
+      offsets |= starts;
+      disagreements |= position_of(operands[i]) ^ position_of(operands[0]);
+      for (const RowAxis& axis : binding.axes()) disagreements |= axis.strides[i] ^ axis.strides[0];
+    } else {
+      // No vector is wider than 16 bytes, or fails to divide its row.
+      const int widest = std::min(elements_in_vector(operands[i].element_bytes),
+                                  invariant_vector_width(length, width));
+      offsets |= starts & (widest - 1);
     }
   }
   const std::uint64_t low_bits = width - 1;
-  if ((disagreements & low_bits) != 0) return Alignment::unaligned;
-  return (offsets & low_bits) != 0 ? Alignment::shifted : Alignment::aligned;
+  if ((offsets & low_bits) == 0) return Alignment::aligned;
+  return (disagreements & low_bits) != 0 ? Alignment::unaligned : Alignment::shifted;
 }
 
 }  // namespace rowjit::detail

@@ -9,6 +9,9 @@
 
 namespace rowjit::detail {
 
+// Whether its rows are worth aligning. Any other moves an element at a time, wherever it lies.
+bool moves_in_vectors(const Operand& operand);
+
 // The number of elements that make 16 bytes of the widest matrix. Narrower matrices then get
 // shorter accesses, but no access of a warp has gaps.
 int full_vector_width(const Program& program);

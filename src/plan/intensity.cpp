@@ -4,11 +4,13 @@ namespace rowjit::detail {
 namespace {
 
 // Anything that is no call unpacks or rounds.
-int instructions_of_pass(const Program& program, const Pass& pass) {
-  int instructions = 0;
-  for (const NodeId id : pass.body) {
-    const Node& node = program.nodes[id];
-    instructions += node.is<action::Apply>() ? node.function()->instructions : 1;
+int instructions_of(const Schedule& schedule, NodeId id) {
+  const Node& node = schedule.program.nodes[id];
+  if (node.is<action::Apply>()) return node.function()->instructions;
+  int instructions = node.is<action::Phase>() ? 0 : 1;
+  if (node.is<action::Pick>()) {
+    for (const NodeId each : schedule.inner_passes.at(id).body)
+      instructions += instructions_of(schedule, each);
   }
   return instructions;
 }
@@ -16,22 +18,32 @@ int instructions_of_pass(const Program& program, const Pass& pass) {
 }  // namespace
 
 int instructions_per_column(const Schedule& schedule) {
-  const Program& program = schedule.program;
-  int instructions = instructions_of_pass(program, schedule.epilogue);
-  for (const Stage& stage : schedule.stages) {
-    instructions += instructions_of_pass(program, stage.pass);
-    for (const NodeId id : stage.reductions)
-      instructions += program.nodes[id].reduction()->instructions;
+  double instructions = 0;
+  const auto add = [&](const Domain& domain, int each) {
+    instructions += each * static_cast<double>(domain.cols) /
+                    static_cast<double>(schedule.domains.front().cols);
+  };
+  for (const Domain& domain : schedule.domains) {
+    for (const NodeId id : domain.nodes) add(domain, instructions_of(schedule, id));
   }
-  return instructions;
+  for (const Stage& stage : schedule.stages) {
+    for (const Sweep& sweep : stage.sweeps) {
+      for (const NodeId id : sweep.reductions)
+        add(schedule.domains[sweep.domain], schedule.program.nodes[id].reduction()->instructions);
+    }
+  }
+  return static_cast<int>(instructions);
 }
 
 double instructions_per_byte(const Schedule& schedule) {
-  std::size_t bytes = 0;
-  for (const Operand& operand : schedule.program.operands) {
-    if (operand.extent == Extent::matrix) bytes += size_of(operand.dtype.value());
+  const std::vector<Operand>& operands = schedule.program.operands;
+  double bytes = 0;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (i > 0 && operands[i].extent != Extent::matrix) continue;
+    bytes += static_cast<double>(size_of(operands[i].dtype.value()) * schedule.row_length(i));
   }
-  return instructions_per_column(schedule) / static_cast<double>(bytes);
+  return instructions_per_column(schedule) * static_cast<double>(schedule.domains.front().cols) /
+         bytes;
 }
 
 }  // namespace rowjit::detail

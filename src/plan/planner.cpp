@@ -2,7 +2,6 @@
 
 #include "plan/row_planner.hpp"
 #include "plan/selection_planner.hpp"
-#include "plan/staging.hpp"
 
 namespace rowjit {
 
@@ -17,14 +16,8 @@ std::string_view name_of(Storage storage) {
 
 namespace detail {
 
-int dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan) {
-  return column_sum_bytes(schedule, plan) +
-         plan.stashed_tiles * stash_bytes_per_tile(schedule, plan) +
-         shortlist_bytes(schedule, plan);
-}
-
 KernelPlan make_plan(const Schedule& schedule, const Problem& problem) {
-  const auto plan_program = schedule.selection ? plan_selection : plan_rows;
+  const auto plan_program = is_led_by_selection(schedule) ? plan_selection : plan_rows;
   if (!problem.batch_invariant) return plan_program(schedule, problem);
   // A row's bits follow from which thread has which columns. So all calls share one plan, and
   // differ only in how they get at memory.

@@ -42,7 +42,13 @@ struct KernelPlan : Plan {
   // Where a block whose rows need no barrier has one anyway.
   enum class Meeting : std::uint8_t { none, in_exchange, after_row } meeting = Meeting::none;
 
-  int listed_keys = 0;  // that a block of a top-k has room for, if it keeps a shortlist
+  // How a row's threads find the top of a whole row. A few lanes always take a group by themselves.
+  enum class Selecting : std::uint8_t { by_teams, within_warp, by_shortlist } selecting{};
+  int listed_keys = 0;  // that a block has room for in its shortlist
+
+  bool selects_together(const Node& node) const {
+    return selecting != Selecting::by_teams && node.is<action::Top>() && !node.as<action::Top>().by;
+  }
 
   // As in templates/rowjit/tile.cuh.
   bool is_piecewise() const { return alignment == Alignment::unaligned && vector_width > 1; }
@@ -56,12 +62,5 @@ KernelPlan make_plan(const Schedule& schedule, const Problem& problem);
 inline int threads_per_block(const Plan& plan) {
   return plan.threads_per_row * plan.rows_per_block;
 }
-
-// The shared memory in which a block keeps its sums over rows. A streamed plan keeps them in
-// scratch.
-int column_sum_bytes(const Schedule& schedule, const Plan& plan);
-
-// For those sums, for stashed tiles, or for a shortlist. No plan has two of these.
-int dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan);
 
 }  // namespace rowjit::detail

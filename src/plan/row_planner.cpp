@@ -5,9 +5,12 @@
 
 #include "plan/alignment.hpp"
 #include "plan/choices.hpp"
+#include "plan/domains.hpp"
 #include "plan/intensity.hpp"
+#include "plan/shared_memory.hpp"
 #include "plan/staging.hpp"
 #include "plan/vector_cost.hpp"
+#include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -64,11 +67,11 @@ class RowPlanner {
     plan_.reasons.push_back(formatted(format, std::forward<Args>(args)...));
   }
 
-  // Whether shifted rows can have vectors. One may straddle two groups, and only shared memory can
-  // keep sums by column. Pins that name no width count single elements there, as stored ones do.
+  // Whether shifted rows can have vectors. Only shared memory can keep sums by column. Pins that
+  // name no width count single elements there, as stored ones do.
   bool can_shift() const {
-    if (has_groups_) return false;
-    if (schedule_.sum_counts().columns == 0) return true;
+    if (!can_be_shifted(schedule_)) return false;
+    if (schedule_.column_sums.empty()) return true;
     if (!choices_.vector_width && choices_ != PlanChoices{.cluster = choices_.cluster})
       return false;
     RowPlanner trial(schedule_, problem_);
@@ -85,10 +88,11 @@ class RowPlanner {
     plan_.alignment = alignment_for(problem_, width);
     if (must_not_shift && plan_.alignment == Alignment::shifted) {
       reject("{}: {} need aligned rows, or vector_width 1", program_.name,
-             has_groups_ ? "groups of columns" : "sums over streamed rows");
+             schedule_.is_plain ? "sums over streamed rows" : "parts and groups of columns");
     }
-    vectors_ = std::max<std::int64_t>(1, problem_.cols / width);
-    cost_ = VectorCost(schedule_, width);
+    vectors_ = vectors_in(schedule_, schedule_.domains.front(), plan_);
+    cost_ = VectorCost(schedule_, plan_);
+    group_threads_ = threads_per_group(schedule_, plan_);
 
     if (choices_.vector_width) {
       because("The vector width is pinned.");
@@ -107,7 +111,13 @@ class RowPlanner {
   int largest_cluster() const {
     const bool shares_blocks = choices_.rows_per_block.value_or(1) > 1 ||
                                choices_.threads_per_row.value_or(warp_size) < warp_size;
-    return choices_.cluster.value_or(shares_blocks ? 1 : problem_.max_cluster);
+    // Each block works out a scatter for itself.
+    const bool keeps = std::ranges::any_of(
+        schedule_.kept, [&](NodeId id) { return !program_.nodes[id].is<action::Scatter>(); });
+    if (keeps && choices_.cluster > 1)
+      reject("{}: what it finds by group or by selection stays in one block, so cluster must be 1",
+             program_.name);
+    return choices_.cluster.value_or(shares_blocks || keeps ? 1 : problem_.max_cluster);
   }
 
   // Blocks shrink until the pinned number of them leaves the row as many registers as the work.
@@ -142,6 +152,12 @@ class RowPlanner {
     return std::clamp(std::min(registers / cost_.registers, with_sums), 1, most_default_vectors);
   }
 
+  bool has_several_to_read() const {
+    return std::ranges::count_if(schedule_.domains, [](const Domain& domain) {
+             return !domain.reads.matrices.empty();
+           }) > 1;
+  }
+
   void choose_storage() {
     const std::int64_t capacity =
         std::int64_t{largest_cluster()} * most_threads() *
@@ -149,7 +165,8 @@ class RowPlanner {
     const bool fits = vectors_ <= capacity;
     const bool revisits = schedule_.revisits_row();
     // Streamed sums go through scratch, which is far slower than shared memory.
-    const bool should_hold = revisits || cost_.sum_bytes > 0;
+    // Streamed domains would wait for their loads in turn.
+    const bool should_hold = revisits || cost_.sum_bytes > 0 || has_several_to_read();
     if (choices_.storage == Storage::registers && !fits) {
       reject("{}: storage in registers holds at most {} columns with these choices, not {}",
              program_.name, capacity * plan_.vector_width, problem_.cols);
@@ -185,7 +202,7 @@ class RowPlanner {
     tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
     tuning_.thread_bytes *= matrices;
     // Each element then takes a register, and another for its group's maximum.
-    if (has_groups_ && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
+    if (group_threads_ > 0 && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
 
     // The table's block sizes assume the table's share for each thread, and room for it.
     const bool sums_columns = access == Access::accumulate;
@@ -232,10 +249,10 @@ class RowPlanner {
                                is_held && blocks > plan_.cluster ? most_threads() : block_threads);
     plan_.threads_per_row =
         choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
-    if (has_groups_) fit_groups();
+    if (group_threads_ > 0) fit_groups();
 
     if (is_held && cost_.sum_bytes > 0 && plan_.cluster == 1 && plan_.vector_width == 8 &&
-        problem_.regime == Regime::many_rows && choices_ == PlanChoices{}) {
+        problem_.regime == Regime::many_rows && choices_ == PlanChoices{} && group_threads_ == 0) {
       fill_summing_block(wanted_vectors);
     }
 
@@ -252,7 +269,7 @@ class RowPlanner {
   }
 
   void fit_groups() {
-    const auto each = static_cast<int>(group_columns / plan_.vector_width);
+    const int each = group_threads_;
     if (choices_.threads_per_row && plan_.threads_per_row % each != 0) {
       reject("{}: threads_per_row must be a multiple of the {} that share a group", program_.name,
              each);
@@ -292,8 +309,9 @@ class RowPlanner {
   }
 
   void choose_rows_per_block() {
-    const auto thread_sums =
-        static_cast<int>(divide_up(column_sum_bytes(schedule_, plan_), plan_.threads_per_row));
+    const auto thread_sums = static_cast<int>(std::min<std::int64_t>(
+        divide_up(dynamic_shared_bytes(schedule_, plan_), plan_.threads_per_row),
+        problem_.target->shared_bytes_per_sm));
     const int with_sums = problem_.target->shared_bytes_per_sm /
                           std::max(1, thread_sums * choices_.blocks_per_sm.value_or(1));
     const int block = std::min({tuning_.short_row_block, largest_block(),
@@ -337,17 +355,11 @@ class RowPlanner {
     const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
     const int wanted =
         row_registers + column_registers + tuning_.working_registers + registers_for(shortfalls_);
-    const int sum_bytes = column_sum_bytes(schedule_, plan_);
-    const int with_sums = target.shared_bytes_per_sm / std::max(1, sum_bytes);
+    const std::int64_t sum_bytes = column_sum_bytes(schedule_, plan_);
+    const int with_sums = blocks_with_room(schedule_, plan_, target);
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(
         std::max(1, std::min(target.resident_blocks(threads, wanted), with_sums)));
-    if (plan_.blocks_per_sm > with_sums) {
-      reject(
-          "{}: with these choices, a block's column sums take {} bytes of shared memory; an SM has "
-          "{} for {}",
-          program_.name, sum_bytes, target.shared_bytes_per_sm,
-          counted(plan_.blocks_per_sm, "block"));
-    }
+    require_room(schedule_, plan_, target);
     if (sum_bytes > 0) {
       because("A block takes row after row, and sums their columns in {} bytes of shared memory.",
               sum_bytes);
@@ -375,9 +387,9 @@ class RowPlanner {
   const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
   // Whether one form of an invariant kernel spills must not decide the order of its sums.
   const int reshapings_ = problem_.batch_invariant ? 0 : shortfalls_;
-  const bool has_groups_ = !schedule_.group_reductions.empty();
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
+  int group_threads_ = 0;
   VectorCost cost_;
   Tuning tuning_{};
 };
@@ -398,15 +410,6 @@ KernelPlan plan_rows(const Schedule& schedule, const Problem& problem) {
       formatted("A column takes about {} instructions, which pins a plan with short code.",
                 instructions));
   return plan;
-}
-
-int column_sum_bytes(const Schedule& schedule, const Plan& plan) {
-  if (plan.storage == Storage::streamed) return 0;
-  // As in templates/rowjit/shifted_sums.cuh.
-  const int more_if_shifted =
-      plan.alignment == Alignment::shifted ? plan.vectors_per_thread + 4 : 0;
-  return VectorCost(schedule, plan.vector_width).sum_bytes * plan.rows_per_block *
-         (plan.vectors_per_thread * plan.threads_per_row + more_if_shifted);
 }
 
 }  // namespace rowjit::detail

@@ -1,4 +1,4 @@
-// Plans for all programs but selections.
+// Plans for all programs but those that a selection leads.
 #pragma once
 
 #include "plan/planner.hpp"

@@ -5,14 +5,15 @@
 
 #include "call/binding.hpp"
 #include "plan/choices.hpp"
+#include "plan/domains.hpp"
+#include "plan/shared_memory.hpp"
+#include "plan/vector_cost.hpp"
+#include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-constexpr int key_bytes = 8;
-constexpr int column_bytes = 4;
 
 // Far more than are left when a full list has been narrowed down.
 constexpr int shortest_list = 1024;
@@ -33,20 +34,39 @@ int power_of_two_from(std::int64_t value) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(value, 1 << 20)));
 }
 
+// The most winners and the longest row among a program's selections of whole rows.
+struct Largest {
+  explicit Largest(const Schedule& schedule) {
+    for (const NodeId id : schedule.kept) {
+      const Node& node = schedule.program.nodes[id];
+      if (!node.is<action::Top>() || node.as<action::Top>().by) continue;
+      k = std::max(k, node.as<action::Top>().k);
+      cols = std::max(cols, schedule.width_of(node.arguments[0]));
+    }
+  }
+
+  bool fits_warp(std::int64_t row) const {
+    return k <= warp_size && row <= warp_size * most_held_keys;
+  }
+
+  int k = 0;
+  std::int64_t cols = 0;
+};
+
 class SelectionPlanner {
  public:
   SelectionPlanner(const Schedule& schedule, const Problem& problem)
       : schedule_(schedule), problem_(problem), choices_(problem.choices) {}
 
   KernelPlan plan() && {
-    require_enough_columns(program_.name, k_, problem_.cols);
+    require_enough_columns(program_.name, k_, largest_.cols);
     require_valid_choices(program_, problem_);
-    const int width = plan_.vector_width =
-        choices_.vector_width.value_or(widest_vector(program_, problem_));
-    plan_.alignment = alignment_for(problem_, width);
-    vectors_ = std::max<std::int64_t>(1, problem_.cols / width);
+    plan_.vector_width = choices_.vector_width.value_or(widest_vector(program_, problem_));
+    plan_.alignment = alignment_for(problem_, plan_.vector_width);
+    vectors_ = vectors_in(schedule_, schedule_.domains.front(), plan_);
+    cost_ = VectorCost(schedule_, plan_);
 
-    const bool fits_warp = k_ <= warp_size && problem_.cols <= warp_size * most_held_keys;
+    const bool fits_warp = largest_.fits_warp(schedule_.domains.front().cols);
     const bool is_pinned_wider = choices_.cluster > 1 || choices_.threads_per_row > warp_size;
     plan_.storage = choices_.storage.value_or(fits_warp && !is_pinned_wider ? Storage::registers
                                                                             : Storage::streamed);
@@ -68,6 +88,7 @@ class SelectionPlanner {
   }
 
   void spread_within_warp() {
+    plan_.selecting = KernelPlan::Selecting::within_warp;
     const int threads = plan_.threads_per_row = choices_.threads_per_row.value_or(
         std::min(power_of_two_from(std::max<std::int64_t>(vectors_, k_)), warp_size));
     plan_.rows_per_block = choices_.rows_per_block.value_or(128 / std::min(threads, warp_size));
@@ -83,14 +104,17 @@ class SelectionPlanner {
             "a block must have a multiple of 32 threads, up to 1024");
     plan_.reasons.push_back(formatted("{} hold a row, and pick its best {} one by one.",
                                       counted(threads, "thread"), k_));
-    registers_ = 2 * plan_.vectors_per_thread * plan_.vector_width + 40;
+    registers_ = 2 * plan_.vectors_per_thread * plan_.vector_width + 40 +
+                 (schedule_.revisits_row() ? plan_.vectors_per_thread * cost_.registers : 0);
   }
 
   // With four threads or more for each winner, about two elements for each clear the bar.
   void spread_over_blocks() {
     require(choices_.rows_per_block.value_or(1) == 1, "a streamed row has a block to itself");
-    const int wanted_vectors = choices_.vectors_per_thread.value_or(
-        plan_.vector_width == 1 ? 16 : std::min(8, 56 / plan_.vector_width));
+    plan_.selecting = KernelPlan::Selecting::by_shortlist;
+    const int of_one_matrix = plan_.vector_width == 1 ? 16 : std::min(8, 56 / plan_.vector_width);
+    const int wanted_vectors =
+        choices_.vectors_per_thread.value_or(std::max(1, of_one_matrix / cost_.matrices));
     // A thread has a word with a bit for each of its elements.
     require(wanted_vectors * plan_.vector_width < 64,
             "a thread can take fewer than 64 elements at a time");
@@ -100,7 +124,10 @@ class SelectionPlanner {
         choices_.threads_per_row.value_or(std::max({for_row, for_winners, 64}));
     require(threads >= warp_size, "a streamed row needs at least 32 threads");
 
-    const bool spreads = problem_.regime == Regime::few_rows && k_ <= most_winners_to_merge;
+    require(choices_.cluster.value_or(1) == 1 || ends_in_one_block(),
+            "its work after the selection needs cluster 1");
+    const bool spreads =
+        ends_in_one_block() && problem_.regime == Regime::few_rows && k_ <= most_winners_to_merge;
     const std::int64_t blocks =
         spreads ? divide_up(vectors_, std::int64_t{threads} * wanted_vectors) : 1;
     const auto most_blocks = static_cast<int>(std::bit_floor<unsigned>(most_sent_keys / k_));
@@ -115,23 +142,31 @@ class SelectionPlanner {
     plan_.reasons.push_back(formatted("{} of {} go through a row in {}.",
                                       counted(plan_.cluster, "block"), counted(threads, "thread"),
                                       counted(plan_.tiles, "tile")));
-    registers_ = 4 * plan_.vectors_per_thread + 32;
-    if (schedule_.selection->is_backward) return;
+    registers_ = std::max(4, cost_.registers) * plan_.vectors_per_thread + 32;
     plan_.listed_keys =
         power_of_two_from(std::max({shortest_list, 4 * threads, plan_.cluster * k_}));
     plan_.reasons.push_back(
         formatted("A block lists up to {} elements that may win.", plan_.listed_keys));
   }
 
+  // Only the first block of a cluster gets the winners, so all else must be on those.
+  bool ends_in_one_block() const {
+    const auto& domains = schedule_.domains;
+    return schedule_.kept.size() == 1 && schedule_.stages.front().reductions.empty() &&
+           !schedule_.sums.any() && domains.front().cols == largest_.cols && domains.size() <= 2 &&
+           (domains.front().cols == k_ ||
+            (domains.front().passes == 1 && domains.back().cols == k_));
+  }
+
   void choose_register_budget() {
     const Target& target = *problem_.target;
     const int threads = threads_per_block(plan_);
-    const int with_list =
-        target.shared_bytes_per_sm / std::max(1, shortlist_bytes(schedule_, plan_));
+    const int with_list = blocks_with_room(schedule_, plan_, target);
     const int fitting = target.resident_blocks(threads, registers_ + 8 * problem_.spills);
-    plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(std::clamp(fitting, 1, with_list));
-    require(plan_.blocks_per_sm <= with_list &&
-                target.register_budget(threads, plan_.blocks_per_sm) > 0,
+    plan_.blocks_per_sm =
+        choices_.blocks_per_sm.value_or(std::max(std::min(fitting, with_list), 1));
+    require_room(schedule_, plan_, target);
+    require(target.register_budget(threads, plan_.blocks_per_sm) > 0,
             "an SM has no room for so many blocks");
   }
 
@@ -139,9 +174,11 @@ class SelectionPlanner {
   const Program& program_ = schedule_.program;
   const Problem& problem_;
   const PlanChoices& choices_;
-  const int k_ = schedule_.selection->k;
+  const Largest largest_{schedule_};
+  const int k_ = largest_.k;
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
+  VectorCost cost_;
   int registers_ = 0;
 };
 
@@ -151,11 +188,10 @@ KernelPlan plan_selection(const Schedule& schedule, const Problem& problem) {
   return SelectionPlanner(schedule, problem).plan();
 }
 
-int shortlist_bytes(const Schedule& schedule, const KernelPlan& plan) {
-  if (plan.listed_keys == 0) return 0;
-  return column_bytes * plan.listed_keys +
-         key_bytes *
-             (plan.listed_keys + (plan.cluster > 1 ? plan.cluster * schedule.selection->k : 0));
+bool is_led_by_selection(const Schedule& schedule) {
+  const Largest largest(schedule);
+  return largest.k > 0 &&
+         (!largest.fits_warp(largest.cols) || largest.fits_warp(schedule.domains.front().cols));
 }
 
 }  // namespace rowjit::detail

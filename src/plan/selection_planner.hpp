@@ -1,12 +1,14 @@
+// Plans for programs whose main work is a top-k.
 #pragma once
 
 #include "plan/planner.hpp"
 
 namespace rowjit::detail {
 
-// For a top-k or its gradient. Throws if the choices cannot work.
-KernelPlan plan_selection(const Schedule& schedule, const Problem& problem);
+// False if there is none of a whole row, or if those are small beside a much longer row.
+bool is_led_by_selection(const Schedule& schedule);
 
-int shortlist_bytes(const Schedule& schedule, const KernelPlan& plan);
+// Throws if the choices cannot work.
+KernelPlan plan_selection(const Schedule& schedule, const Problem& problem);
 
 }  // namespace rowjit::detail

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "call/signature.hpp"
+#include "plan/domains.hpp"
+#include "plan/shared_memory.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/arithmetic.hpp"
 #include "support/format.hpp"
@@ -70,7 +73,7 @@ class Stager {
   void choose_stash() {
     const int room = problem_.target->shared_bytes_per_sm / plan_.blocks_per_sm;
     const int tile_bytes = stash_bytes_per_tile(schedule_, plan_);
-    if (tile_bytes == 0) return;
+    if (tile_bytes == 0 || !schedule_.is_plain) return;
     plan_.stashed_tiles = static_cast<int>(std::min<std::int64_t>(plan_.tiles, room / tile_bytes));
     if (plan_.stashed_tiles == 0) return;
     plan_.reasons.push_back(formatted("Shared memory keeps {} of {} from being read again.",
@@ -81,7 +84,7 @@ class Stager {
     if (!problem_.target->prefetches()) return;
     // A weight and a bias in shifted rows slow a block down, so it needs a longer lead.
     if (has_shifted_columns() && cost_.column_registers >= 8) bytes = 4096 * kib;
-    plan_.prefetched_inputs = cost_.matrices;
+    plan_.prefetched_inputs = max_operands;
     plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
     // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
     plan_.prefetch =
@@ -106,12 +109,12 @@ class Stager {
         row_bytes_ * plan_.rows_per_block * plan_.blocks_per_sm / plan_.cluster;
     // Each sum makes a turn longer, and so does a cluster's exchange. The largest clusters were
     // measured to lose by it.
-    const std::int64_t enough = (48 + 8 * schedule_.sum_counts().columns) * kib;
+    const std::int64_t enough = (48 + 8 * schedule_.sums.columns) * kib;
     const bool is_starved = plan_.cluster > 1 ? plan_.cluster < problem_.target->max_cluster
                                               : sm_bytes < enough && plan_.vectors_per_thread > 2;
     plan_.prefetch = Prefetch::before_stores;
     // A weight that is read from around its vectors makes a turn longer still.
-    if (is_starved || plan_.margin > 0) plan_.prefetched_inputs = cost_.matrices;
+    if (is_starved || plan_.margin > 0) plan_.prefetched_inputs = max_operands;
     if (plan_.cluster > 1 && sm_bytes > 96 * kib) plan_.prefetched_inputs = 1;
     if (plan_.prefetched_inputs > 0)
       plan_.reasons.emplace_back("L2 fetches a block's next rows early.");
@@ -120,20 +123,14 @@ class Stager {
   const Schedule& schedule_;
   const Problem& problem_;
   KernelPlan& plan_;
-  const VectorCost cost_{schedule_, plan_.vector_width};
-  const std::int64_t row_bytes_ = divide_up(problem_.cols, plan_.vector_width) * cost_.bytes;
+  const VectorCost cost_{schedule_, plan_};
+  const std::int64_t row_bytes_ =
+      divide_up(schedule_.domains.front().cols,
+                vector_width_in(schedule_, schedule_.domains.front(), plan_)) *
+      cost_.bytes;
 };
 
 }  // namespace
-
-int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
-  std::size_t column_bytes = 0;
-  for (const std::size_t operand : schedule.reread_matrices) {
-    column_bytes += size_of(schedule.program.operands[operand].dtype.value());
-  }
-  return static_cast<int>(column_bytes) * plan.vector_width * plan.vectors_per_thread *
-         threads_per_block(plan);
-}
 
 void choose_staging(const Schedule& schedule, const Problem& problem, const Tuning& tuning,
                     KernelPlan& plan) {

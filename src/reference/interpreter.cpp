@@ -5,9 +5,11 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "ir/traversal.hpp"
 #include "reference/selection.hpp"
+#include "support/arithmetic.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
 #include "support/overloaded.hpp"
@@ -27,21 +29,11 @@ struct OutputElement {
 
 using VisitOutput = std::function<void(const OutputElement&)>;
 
-// A row of zeros, but for a few columns.
-struct Scattered {
-  std::map<double, Estimate> at_column;
-  bool is_doubtful = false;  // about which those are
+// What is known of a row before its columns are gone through.
+using Row = std::vector<Estimate>;
 
-  Estimate at(std::int64_t column) const {
-    const auto found = at_column.find(static_cast<double>(column));
-    Estimate element = found != at_column.end() ? found->second : Estimate{};
-    if (is_doubtful) element.error = infinity;
-    return element;
-  }
-};
-
-// Holds one value for each node, so that only column sums and a top-k make its memory grow with the
-// row.
+// Holds one value for each node. Its memory grows with the row only for sums of columns, and for
+// values that come from other columns than their own.
 class Interpreter {
  public:
   // A check can leave a result unjudged, where one that is stored would be silently wrong.
@@ -52,13 +44,19 @@ class Interpreter {
         binding_(binding),
         use_(use),
         values_(program.nodes.size()),
+        rows_(program.nodes.size()),
         states_(program.nodes.size()),
         sums_(program.nodes.size()),
         row_data_(program.operands.size()) {
-    for (NodeId id = 0; id < sums_.size(); ++id) {
-      const Node& node = program.nodes[id];
+    for (const Output& output : program.outputs) {
+      const Node& node = program.nodes[output.value];
+      if (!varies_by_column(node.axes)) continue;
+      Sweep& sweep = sweeps_[width_of(output.value)];
+      sweep.outputs.push_back(output);
+      sweep.results.push_back(node.is<action::SumRows>() ? node.arguments[0] : output.value);
       if (!node.is<action::SumRows>()) continue;
-      sums_[id].resize(node.axes.empty() ? 1 : binding.heads() * binding.cols());
+      column_sums_[output.operand].resize(binding.heads_of(output.operand) *
+                                          width_of(output.value));
     }
   }
 
@@ -67,77 +65,90 @@ class Interpreter {
     const auto early_sums = sums_of(program_, action::SumKind::early);
     for (std::int64_t row = 0; row < binding_.rows() && !early_sums.empty(); ++row) {
       start_row(row, [](const Node& node) { return !node.needs_row; });
-      add_terms(early_sums, 0);
+      add_terms(early_sums);
     }
-    run_rows(visit);
+    const auto late_sums = sums_of(program_, action::SumKind::late);
+    const auto row_outputs = program_.outputs_with(Extent::per_row);
+    for (std::int64_t row = 0; row < binding_.rows(); ++row) {
+      start_row(row, [](const Node& node) { return !node.is_late; });
+      add_terms(late_sums);
+      for (const Output& output : row_outputs) show(visit, output, row, 0);
+      for (const auto& [width, sweep] : sweeps_) show_columns(visit, sweep, row, width);
+    }
+    show_totals(visit);
+  }
 
+ private:
+  // The outputs of one width.
+  struct Sweep {
+    std::vector<Output> outputs;
+    std::vector<NodeId> results;
+  };
+
+  std::int64_t width_of(NodeId id) const { return program_.nodes[id].width.at(binding_.cols()); }
+
+  void show_columns(const VisitOutput& visit, const Sweep& sweep, std::int64_t row,
+                    std::int64_t width) {
+    const auto slice = column_slice(program_, sweep.results);
+    for (std::int64_t column = 0; column < width; ++column) {
+      evaluate_column(slice, column);
+      for (std::size_t i = 0; i < sweep.outputs.size(); ++i) {
+        const Output& output = sweep.outputs[i];
+        if (output.value == sweep.results[i]) {
+          show(visit, output, row, column);
+          continue;
+        }
+        const BoundOperand& bound = binding_.operands()[output.operand];
+        const std::int64_t start = (row_data_[output.operand] - bound.data) / bound.element_bytes;
+        column_sums_[output.operand][start + column].add(values_[sweep.results[i]]);
+      }
+    }
+  }
+
+  void show_totals(const VisitOutput& visit) {
     for (NodeId id = 0; id < values_.size(); ++id) {
       if (program_.nodes[id].axes.empty()) values_[id] = evaluate(id, 0);
     }
     for (std::size_t i = 0; i < row_data_.size(); ++i) row_data_[i] = binding_.operands()[i].data;
-    show(visit, Extent::scalar, 0, 0);
-    const auto column_sums = sums_of(program_, action::SumKind::columns);
-    for (std::int64_t i = 0; !column_sums.empty() && i < binding_.heads() * binding_.cols(); ++i) {
-      for (const NodeId id : column_sums) {
-        const std::vector<NodeId>& arguments = program_.nodes[id].arguments;
-        const bool is_given = binding_.rows() == 0 && arguments.size() > 1;
-        values_[id] = is_given ? values_[arguments[1]] : sums_[id][i].sum();
-      }
-      show(visit, Extent::per_column, 0, i);
-    }
-  }
-
- private:
-  void run_rows(const VisitOutput& visit) {
-    const auto slice = column_slice(program_, column_results(program_));
-    const auto group_maxima = nodes_of<action::GroupMax>(program_);
-    const auto late_sums = sums_of(program_, action::SumKind::late);
-    const auto column_sums = sums_of(program_, action::SumKind::columns);
-    for (std::int64_t row = 0; row < binding_.rows(); ++row) {
-      start_row(row, [](const Node& node) { return !node.is_late; });
-      add_terms(late_sums, 0);
-      show(visit, Extent::per_row, row, 0);
-      show_winners(visit, row);
-      for (std::int64_t column = 0; column < binding_.cols() && !slice.empty(); ++column) {
-        const bool starts_group = column % group_columns == 0;
-        if (starts_group) start_group(group_maxima, column);
-        evaluate_column(slice, column);
-        if (starts_group) show(visit, Extent::per_group, row, column / group_columns);
-        add_terms(column_sums, row % binding_.heads() * binding_.cols() + column);
-        show(visit, Extent::matrix, row, column);
+    for (const Output& output : program_.outputs_with({})) show(visit, output, 0, 0);
+    for (const Output& output : program_.outputs_with(Extent::per_column)) {
+      const std::vector<NodeId>& arguments = program_.nodes[output.value].arguments;
+      const bool is_given = binding_.rows() == 0 && arguments.size() > 1;
+      std::int64_t element = 0;
+      for (const Summation& sum : column_sums_[output.operand]) {
+        values_[output.value] = is_given ? values_[arguments[1]] : sum.sum();
+        show(visit, output, 0, element++);
       }
     }
   }
 
-  void show(const VisitOutput& visit, Extent extent, std::int64_t row, std::int64_t column) const {
-    for (const auto [operand, value] : program_.outputs) {
-      if (program_.operands[operand].extent != extent) continue;
-      visit({operand, row, column, row_data_[operand], values_[value]});
+  void show(const VisitOutput& visit, const Output& output, std::int64_t row,
+            std::int64_t column) const {
+    const Estimate index = output.index ? values_[*output.index] : Estimate{};
+    if (std::byte* data = entry_of(output.operand, index)) {
+      visit({output.operand, row, column, data, unless_doubtful(values_[output.value], index)});
     }
   }
 
-  void show_winners(const VisitOutput& visit, std::int64_t row) {
-    std::vector<NodeId> results;
-    for (const Output& output : program_.outputs_of(Extent::per_winner))
-      results.push_back(output.value);
-    if (results.empty()) return;
-    const auto slice = column_slice(program_, results);
-    for (std::int64_t winner = 0; winner < binding_.row_length(Extent::per_winner); ++winner) {
-      evaluate_column(slice, winner);
-      show(visit, Extent::per_winner, row, winner);
-    }
+  // Null if there is no such entry. An operand that is no table has one.
+  std::byte* entry_of(std::size_t operand, Estimate index) const {
+    const BoundOperand& bound = binding_.operands()[operand];
+    if (!is_index_below(index, bound.entries)) return nullptr;
+    return row_data_[operand] +
+           static_cast<std::int64_t>(index.value) * bound.entry_stride * bound.element_bytes;
   }
 
-  void start_group(const std::vector<NodeId>& maxima, std::int64_t first) {
-    const std::int64_t end = std::min(first + group_columns, binding_.cols());
-    for (const NodeId id : maxima) {
-      states_[id] =
-          Reduction::max->float64(reader_of(program_.nodes[id].arguments, first, end), {});
-    }
+  static bool is_index_below(Estimate index, std::int64_t end) {
+    return index.value >= 0 && index.value < static_cast<double>(end);
   }
 
-  void add_terms(const std::vector<NodeId>& sums, std::int64_t index) {
-    for (const NodeId id : sums) sums_[id][index].add(values_[program_.nodes[id].arguments[0]]);
+  // What was found at an index that rounding might change has no bound.
+  static Estimate unless_doubtful(Estimate found, Estimate index) {
+    return index.error > 0 ? Estimate{found.value, infinity} : found;
+  }
+
+  void add_terms(const std::vector<NodeId>& sums) {
+    for (const NodeId id : sums) sums_[id].add(values_[program_.nodes[id].arguments[0]]);
   }
 
   void start_row(std::int64_t row, bool (*is_wanted)(const Node&)) {
@@ -145,26 +156,86 @@ class Interpreter {
     for (NodeId id = 0; id < values_.size(); ++id) {
       const Node& node = program_.nodes[id];
       if (!is_wanted(node)) continue;
-      if (!varies_by_column(node.axes)) values_[id] = evaluate(id, 0);
-      if (node.is<action::Top>()) start_top(id);
-      if (node.is<action::Scatter>()) start_scatter(id);
+      if (node.is<action::Reduce>()) {
+        reduce(id);
+      } else if (!varies_by_column(node.axes)) {
+        values_[id] = evaluate(id, 0);
+      } else if (arguments_at_column(node).size() < node.arguments.size()) {
+        rows_[id] = rearranged(node, width_of(id));
+      }
     }
   }
 
-  void start_top(NodeId id) {
+  void reduce(NodeId id) {
     const Node& node = program_.nodes[id];
-    std::vector<Estimate> row;
-    row.reserve(binding_.cols());
-    reader_of(node.arguments)([&](Estimate x, Estimate) { row.push_back(x); });
-    winners_[id] = top_columns(row, std::get<action::Top>(node.action));
+    const auto& call = node.as<action::Reduce>();
+    const std::vector operands(node.arguments.begin(), node.arguments.begin() + call.operands());
+    const auto slice = column_slice(program_, operands);
+    const Estimate parameter =
+        operands.size() < node.arguments.size() ? values_[node.arguments.back()] : Estimate{};
+    const std::int64_t width = width_of(operands.front());
+    const std::int64_t group = call.by ? call.by->at(binding_.cols()) : width;
+    states_[id].clear();
+    for (std::int64_t first = 0; first < width; first += group) {
+      const auto read = [&](const auto& take) {
+        for (std::int64_t column = first; column < std::min(first + group, width); ++column) {
+          evaluate_column(slice, column);
+          take(values_[operands.front()], values_[operands.back()]);
+        }
+      };
+      states_[id].push_back(call.reduction->float64(read, parameter));
+    }
   }
 
-  void start_scatter(NodeId id) {
-    Scattered& row = scattered_[id] = {};
-    reader_of(program_.nodes[id].arguments)([&](Estimate value, Estimate column) {
-      row.at_column[column.value] = value;
-      row.is_doubtful |= column.error > 0;
-    });
+  Row row_of(NodeId id) {
+    const auto slice = column_slice(program_, {id});
+    Row row(width_of(id));
+    for (std::int64_t column = 0; column < std::ssize(row); ++column) {
+      evaluate_column(slice, column);
+      row[column] = values_[id];
+    }
+    return row;
+  }
+
+  Row rearranged(const Node& node, std::int64_t width) {
+    const std::int64_t cols = binding_.cols();
+    Row row(width);
+    if (node.is<action::Pick>()) {
+      std::ranges::transform(row_of(node.arguments[1]), row.begin(),
+                             [&](Estimate column) { return pick(node.arguments[0], column); });
+      return row;
+    }
+    const Row first = row_of(node.arguments[0]);
+    if (const auto* slice = std::get_if<action::Slice>(&node.action)) {
+      for (std::int64_t i = 0; i < width; ++i)
+        row[i] = first.at(slice->start.at(cols) + i * slice->step);
+    } else if (const auto* repeat = std::get_if<action::Repeat>(&node.action)) {
+      for (std::int64_t i = 0; i < width; ++i) row[i] = first.at(i / repeat->times.at(cols));
+    } else if (const auto* join = std::get_if<action::Join>(&node.action)) {
+      for (std::size_t part = 0; part < join->places.size(); ++part) {
+        std::int64_t column = join->places[part].start.at(cols);
+        for (const Estimate& x : part == 0 ? first : row_of(node.arguments[part])) {
+          row.at(std::exchange(column, column + join->places[part].step)) = x;
+        }
+      }
+    } else if (const auto* top = std::get_if<action::Top>(&node.action)) {
+      row = top_columns(first, *top, top->by ? top->by->at(cols) : std::ssize(first));
+    } else {
+      row = scattered(first, row_of(node.arguments[1]), width);
+    }
+    return row;
+  }
+
+  static Row scattered(const Row& values, const Row& columns, std::int64_t width) {
+    Row row(width);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (!is_index_below(columns[i], width)) continue;
+      Estimate& sum = row[static_cast<std::size_t>(columns[i].value)];
+      sum = sum.value == 0 && sum.error == 0 ? values[i] : apply(Function::add, {sum, values[i]});
+    }
+    const Estimate most_doubtful = std::ranges::max(columns, {}, &Estimate::error);
+    for (Estimate& element : row) element = unless_doubtful(element, most_doubtful);
+    return row;
   }
 
   void evaluate_column(const std::vector<NodeId>& slice, std::int64_t column) {
@@ -178,30 +249,30 @@ class Interpreter {
     };
     return std::visit(
         Overloaded{
-            [&](action::Input input) { return Estimate{load(input.operand, column)}; },
+            [&](action::Input input) {
+              return unless_doubtful({load(input.operand, argument(0), column)}, argument(0));
+            },
             [&](action::Constant constant) { return Estimate{constant.value}; },
-            [&](action::ColumnCount) { return Estimate{static_cast<double>(binding_.cols())}; },
+            [&](action::ColumnCount count) {
+              return Estimate{static_cast<double>(count.of.at(binding_.cols()))};
+            },
             [&](action::ColumnIndex) { return Estimate{static_cast<double>(column)}; },
-            [&](action::SumRows) { return sums_[id].front().sum(); },
+            [&](action::SumRows) { return sums_[id].sum(); },
             [&](action::Apply call) {
               if (call.function->typing == Typing::integral) require_exact(node);
               return apply(call.function, {argument(0), argument(1), argument(2)}, node.type);
             },
             [&](action::Broadcast) { return argument(0); },
-            [&](action::GroupMax) { return states_[id][0]; },
+            [&](action::Guard) { return argument(0); },
             [&](action::Round round) { return round_to(round.dtype, argument(0)); },
-            [&](action::Pick) { return pick(node.arguments[0], argument(1)); },
-            [&](action::Top) { return winners_.at(id).at(column); },
-            [&](action::Scatter) { return scattered_.at(id).at(column); },
-            [&](action::Reduce call) {
-              const std::size_t count = call.reduction->operands();
-              const std::vector operands(node.arguments.begin(), node.arguments.begin() + count);
-              states_[id] = call.reduction->float64(reader_of(operands), argument(count));
-              return Estimate{};
+            [&](action::Pick) {
+              return rows_[id].empty() ? pick(node.arguments[0], argument(1)) : rows_[id][column];
             },
+            [&](const action::Reduce&) { return Estimate{}; },
             [&](action::Component component) {
-              return states_[node.arguments[0]][component.index];
+              return states_[node.arguments[0]][column][component.index];
             },
+            [&](const auto&) { return rows_[id].at(column); },
         },
         node.action);
   }
@@ -216,47 +287,37 @@ class Interpreter {
     }
   }
 
-  double load(std::size_t operand, std::int64_t column) const {
+  double load(std::size_t operand, Estimate index, std::int64_t column) const {
     const BoundOperand& bound = binding_.operands()[operand];
-    if (!bound.operand->is_number()) {
-      return load_element(bound.dtype, row_data_[operand], column);
+    if (bound.operand->is_number()) {
+      return is_integer(bound.dtype) ? static_cast<double>(bound.integer) : bound.real;
     }
-    return is_integer(bound.dtype) ? static_cast<double>(bound.integer) : bound.real;
+    constexpr std::int64_t all_bits = -1;
+    const std::byte* entry = entry_of(operand, index);
+    if (entry != nullptr) return load_element(bound.dtype, entry, column);
+    return bound.operand->form->is_zero_outside ? 0 : load_element(bound.dtype, &all_bits, 0);
   }
 
   Estimate pick(NodeId value, Estimate column) {
-    Estimate picked{std::numeric_limits<double>::quiet_NaN()};
-    if (column.value >= 0 && column.value < static_cast<double>(binding_.cols())) {
+    const bool is_real = program_.nodes[value].type == Type::real;
+    Estimate picked{is_real ? std::numeric_limits<double>::quiet_NaN() : -1};
+    if (is_index_below(column, width_of(value))) {
       evaluate_column(column_slice(program_, {value}), static_cast<std::int64_t>(column.value));
       picked = values_[value];
     }
-    if (column.error > 0) picked.error = std::numeric_limits<double>::infinity();
-    return picked;
-  }
-
-  RowReader reader_of(const std::vector<NodeId>& operands) {
-    return reader_of(operands, 0,
-                     binding_.row_length(extent_of(program_.nodes[operands.front()].axes)));
-  }
-
-  RowReader reader_of(const std::vector<NodeId>& operands, std::int64_t first, std::int64_t end) {
-    return [=, this, slice = column_slice(program_, operands)](const auto& take) {
-      for (std::int64_t column = first; column < end; ++column) {
-        evaluate_column(slice, column);
-        take(values_[operands.front()], values_[operands.back()]);
-      }
-    };
+    return unless_doubtful(picked, column);
   }
 
   const Program& program_;
   const Binding& binding_;
   Use use_;
+  std::map<std::int64_t, Sweep> sweeps_;
   std::vector<Estimate> values_;
-  std::vector<Components> states_;
-  std::vector<std::vector<Summation>> sums_;
+  std::vector<Row> rows_;
+  std::vector<std::vector<Components>> states_;  // for each group, or one for the row
+  std::vector<Summation> sums_;
+  std::map<std::size_t, std::vector<Summation>> column_sums_;  // by operand
   std::vector<std::byte*> row_data_;
-  std::map<NodeId, std::vector<Estimate>> winners_;
-  std::map<NodeId, Scattered> scattered_;
 };
 
 // Covers what the bounds do not model, such as the order of a particular plan's additions.
@@ -293,18 +354,28 @@ std::vector<OutputCheck> check(const Program& program, const Binding& binding) {
     check_of[output.operand] = checks.size();
     checks.push_back({.name = program.operands[output.operand].name});
   }
-  Interpreter(program, binding, Interpreter::Use::checking).run([&](const OutputElement& element) {
+  const auto note = [&](const OutputElement& element, double got) {
     OutputCheck& check = checks[check_of[element.operand]];
-    const DType dtype = binding.operands()[element.operand].dtype;
-    const double got = load_element(dtype, element.row_data, element.column);
     const double error = std::abs(got - element.expected.value);
     ++check.elements;
     if (!element.expected.is_bounded()) ++check.unjudged;
     if (std::isfinite(error)) check.largest_error = std::max(check.largest_error, error);
-    if (!admits(element.expected, dtype, got) && check.mismatches++ == 0) {
+    if (!admits(element.expected, binding.operands()[element.operand].dtype, got) &&
+        check.mismatches++ == 0) {
       check.first_mismatch = {element.row, element.column, got, element.expected.value};
     }
+  };
+  // Where several rows write one element of a table, any of their values is right.
+  std::map<std::pair<const std::byte*, std::int64_t>, std::pair<OutputElement, double>> of_tables;
+  Interpreter(program, binding, Interpreter::Use::checking).run([&](const OutputElement& element) {
+    const BoundOperand& bound = binding.operands()[element.operand];
+    const double got = load_element(bound.dtype, element.row_data, element.column);
+    if (!is_table(*bound.operand)) return note(element, got);
+    auto& best =
+        of_tables.try_emplace({element.row_data, element.column}, element, got).first->second;
+    if (admits(element.expected, bound.dtype, got)) best.first = element;
   });
+  for (const auto& [place, best] : of_tables) note(best.first, best.second);
   return checks;
 }
 

@@ -4,9 +4,12 @@
 #include <cmath>
 #include <numeric>
 
-namespace rowjit::detail {
+#include "support/arithmetic.hpp"
 
-std::vector<Estimate> top_columns(const std::vector<Estimate>& row, action::Top top) {
+namespace rowjit::detail {
+namespace {
+
+std::vector<Estimate> top_of_group(std::span<const Estimate> row, action::Top top) {
   const auto is_above = [&](std::int64_t a, std::int64_t b) {
     return row[a].value > row[b].value || (std::isnan(row[a].value) && !std::isnan(row[b].value));
   };
@@ -28,6 +31,19 @@ std::vector<Estimate> top_columns(const std::vector<Estimate>& row, action::Top 
   for (std::int64_t rank = 0; rank < top.k; ++rank) {
     const bool is_doubtful = may_swap(rank, rank - 1) || may_swap(rank, rank + 1);
     winners.push_back({static_cast<double>(columns.at(rank)), is_doubtful ? infinity : 0});
+  }
+  return winners;
+}
+
+}  // namespace
+
+std::vector<Estimate> top_columns(const std::vector<Estimate>& row, action::Top top,
+                                  std::int64_t group) {
+  std::vector<Estimate> winners;
+  for (std::int64_t first = 0; first < std::ssize(row); first += group) {
+    for (const Estimate winner : top_of_group(std::span(row).subspan(first, group), top)) {
+      winners.push_back({static_cast<double>(first) + winner.value, winner.error});
+    }
   }
   return winners;
 }

@@ -87,7 +87,8 @@ void CompiledKernel::require_operands(const Binding& binding) const {
   require_signature(operation, binding.signature(), spec.signature);
   if (binding.cols() != spec.problem.cols) {
     reject("{}: {} has {} columns, but this kernel takes {}", operation.name,
-           operation.operands[0].name, binding.cols(), spec.problem.cols);
+           operation.operands[0].name, binding.row_length(operation.operands[0]),
+           blueprint_.schedule.row_length(0));
   }
 }
 

@@ -12,11 +12,11 @@ namespace {
 // For a thread that has no context: any tensor's memory tells which GPU is meant.
 const void* some_memory(const Binding& binding) {
   const auto operands = binding.operands();
-  if (binding.rows() > 0) return operands.front().data;
-  const auto is_there = [](const BoundOperand& bound) {
-    return bound.data != nullptr && !varies_by_row(bound.operand->extent);
+  const auto is_there = [&](const BoundOperand& bound) {
+    return bound.data != nullptr && (binding.rows() > 0 || is_summed(*bound.operand));
   };
-  return std::ranges::find_if(operands, is_there)->data;
+  const auto found = std::ranges::find_if(operands, is_there);
+  return found != operands.end() ? found->data : nullptr;
 }
 
 }  // namespace

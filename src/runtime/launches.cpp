@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 #include <utility>
 
 #include "support/elements.hpp"
@@ -9,46 +10,45 @@
 namespace rowjit::detail {
 
 // Division by an invariant integer, after Granlund and Montgomery. Exact for dividends below 2^31.
-RowsParameter rows_parameter(std::uint32_t outer_count, std::uint32_t inner_count) {
-  const auto shift = static_cast<std::uint32_t>(std::bit_width(inner_count - 1));
-  const std::uint64_t excess = (std::uint64_t{1} << shift) - inner_count;
-  const auto multiplier = static_cast<std::uint32_t>((excess << 32) / inner_count + 1);
-  return {outer_count * inner_count, inner_count, multiplier, shift};
+LevelParameter level_parameter(std::uint32_t size) {
+  if (size <= 1) return {size, 1, 0};
+  const auto shift = static_cast<std::uint32_t>(std::bit_width(size - 1));
+  const std::uint64_t excess = (std::uint64_t{1} << shift) - size;
+  return {size, static_cast<std::uint32_t>((excess << 32) / size + 1), shift};
 }
 
 Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums,
                    std::int64_t limit)
-    : binding_(binding), plan_(plan) {
-  // The kernel takes the two longest axes, which leaves the fewest launches.
+    : binding_(binding),
+      plan_(plan),
+      level_count_(row_levels_of(*binding.operands().front().operand)) {
+  choose_levels();
   const auto axes = binding.axes();
-  const auto size = [&](std::size_t axis) { return axis == no_axis ? 0 : axes[axis].size; };
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    cursors_[axis] = {1, 0};
-    // Heads with sums of their own must be the inner axis, however few they are.
-    const bool is_heads = binding.heads() > 1 && axis + 1 == axes.size();
-    if (!is_heads && size(axis) < std::min(size(outer_), size(inner_))) continue;
-    if (size(inner_) > size(outer_)) outer_ = inner_;
-    inner_ = axis;
-  }
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) cursors_[axis] = {1, 0};
   // Divisions are slow, and nearly every call fits in one grid.
   const bool fits = binding.rows() * plan.cluster <= limit;
   std::int64_t room = fits ? limit : limit / plan.cluster;
-  for (const std::size_t axis : {inner_, outer_}) {
-    if (axis == no_axis) continue;
-    cursors_[axis].step = std::min(size(axis), room);
-    if (!fits) room /= cursors_[axis].step;
+  for (std::size_t level = level_count_; level-- > 0 && levels_[level] != no_axis;) {
+    Cursor& cursor = cursors_[levels_[level]];
+    cursor.step = std::min(axes[levels_[level]].size, room);
+    if (!fits) room /= cursor.step;
   }
 
-  static constexpr RowAxis single_row{};
-  const auto& outer_strides = (outer_ == no_axis ? single_row : axes[outer_]).strides;
-  const auto& inner_strides = (inner_ == no_axis ? single_row : axes[inner_]).strides;
   parameters_[0] = &rows_;
   const auto operands = binding.operands();
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const BoundOperand& bound = operands[i];
-    const void* parameter = &tensors_[i];
+    TableParameter& table = tensors_[i];
+    const void* parameter = &table.tensor;
     if (bound.is_tensor()) {
-      tensors_[i] = {bound.data, outer_strides[i], inner_strides[i]};
+      table.entries = bound.entries;
+      table.entry_stride = bound.entry_stride;
+      table.tensor.data = bound.data;
+      for (std::size_t level = 0; level < level_count_; ++level) {
+        table.tensor.strides[level] =
+            levels_[level] == no_axis ? 0 : axes[levels_[level]].strides[i];
+      }
+      if (is_table(*bound.operand)) parameter = &table;
     } else if (is_integer(bound.dtype)) {
       parameter = &bound.integer;
     } else {
@@ -60,10 +60,37 @@ Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums
   parameters_[operands.size() + 1] = sums;
 }
 
+// The kernel takes the longest axes, which leaves the fewest launches. But those that sums keep
+// must be its innermost, however short they are.
+void Launches::choose_levels() {
+  const auto axes = binding_.axes();
+  const auto priority = [&](std::size_t axis) {
+    return std::tuple(axes[axis].is_kept, axes[axis].size, axis);
+  };
+  const auto has_level = [&](std::size_t axis) {
+    std::size_t before = 0;
+    for (std::size_t other = 0; other < axes.size(); ++other)
+      before += priority(other) > priority(axis) ? 1 : 0;
+    return before < level_count_;
+  };
+  levels_.fill(no_axis);
+  std::size_t free = level_count_;
+  for (const bool is_kept : {true, false}) {
+    for (std::size_t axis = axes.size(); axis-- > 0;) {
+      if (axes[axis].is_kept == is_kept && (axes.size() <= level_count_ || has_level(axis)))
+        levels_[--free] = axis;
+    }
+  }
+}
+
 bool Launches::next() {
   if (std::exchange(has_started_, true) && (rows_.count == binding_.rows() || !advance()))
     return false;
-  rows_ = rows_parameter(binding_.rows() == 0 ? 0 : length_along(outer_), length_along(inner_));
+  rows_.count = binding_.rows() == 0 ? 0 : length_along(levels_[0]);
+  for (std::size_t level = 1; level < level_count_; ++level) {
+    rows_.inner[level - 1] = level_parameter(length_along(levels_[level]));
+    rows_.count *= rows_.inner[level - 1].size;
+  }
   blocks_ = (rows_.count + plan_.rows_per_block - 1) / plan_.rows_per_block * plan_.cluster;
   return true;
 }
@@ -88,7 +115,7 @@ void Launches::move_tensors() {
     for (std::size_t axis = 0; axis < binding_.axes().size(); ++axis) {
       offset += cursors_[axis].start * binding_.axes()[axis].strides[i];
     }
-    tensors_[i].data = operands[i].data + offset * operands[i].element_bytes;
+    tensors_[i].tensor.data = operands[i].data + offset * operands[i].element_bytes;
   }
 }
 

@@ -1,5 +1,5 @@
-// Turns a call into kernel parameters. It takes one launch, unless its rows lie along more than two
-// axes or are too many for a grid.
+// Turns a call into kernel parameters. It takes one launch, unless its rows lie along more axes
+// than the kernel has levels, or are too many for a grid.
 #pragma once
 
 #include <array>
@@ -11,21 +11,31 @@
 
 namespace rowjit::detail {
 
-// Twins of the structs in templates/rowjit/operands.cuh.
-struct RowsParameter {
-  std::uint32_t count;
-  std::uint32_t inner_count;
+// Twins of the structs in templates/rowjit/operands.cuh. A kernel with fewer levels takes only the
+// start of each.
+struct LevelParameter {
+  std::uint32_t size;
   std::uint32_t multiplier;
   std::uint32_t shift;
 };
 
-struct TensorParameter {
-  std::byte* data;
-  std::int64_t outer_stride;
-  std::int64_t inner_stride;
+struct RowsParameter {
+  std::uint32_t count;
+  std::array<LevelParameter, max_row_levels - 1> inner;
 };
 
-RowsParameter rows_parameter(std::uint32_t outer_count, std::uint32_t inner_count);
+struct TensorParameter {
+  std::byte* data;
+  std::array<std::int64_t, max_row_levels> strides;
+};
+
+struct TableParameter {
+  std::int64_t entries;
+  std::int64_t entry_stride;
+  TensorParameter tensor;
+};
+
+LevelParameter level_parameter(std::uint32_t size);
 
 // Steps through the launches of a call: while (launches.next()) launch(...).
 class Launches {
@@ -55,20 +65,21 @@ class Launches {
 
   static constexpr std::size_t no_axis = Dims::max_rank;
 
+  void choose_levels();
   bool advance();
   void move_tensors();
   std::uint32_t length_along(std::size_t axis) const;
 
   const Binding& binding_;
   const Plan& plan_;
-  std::size_t outer_ = no_axis;
-  std::size_t inner_ = no_axis;
+  const std::size_t level_count_;
+  std::array<std::size_t, max_row_levels> levels_;  // the axis of each, from the outermost on
   std::array<Cursor, Dims::max_rank> cursors_;
   bool has_started_ = false;
 
   std::uint32_t blocks_ = 0;
   RowsParameter rows_{};
-  std::array<TensorParameter, max_operands> tensors_;
+  std::array<TableParameter, max_operands> tensors_;
   std::array<void*, max_operands + 2> parameters_;
 };
 

@@ -79,7 +79,7 @@ LoadedKernel::LoadedKernel(CompiledKernel kernel, const Driver& driver, CUdevice
 
 // Blocks that sum columns are as many as the context holds at once.
 bool LoadedKernel::suits_any_context() const {
-  return kernel_.blueprint().plan.cluster == 1 && kernel_.blueprint().sums.columns == 0;
+  return kernel_.blueprint().plan.cluster == 1 && kernel_.blueprint().schedule.sums.columns == 0;
 }
 
 void LoadedKernel::queue(const Binding& binding, Stream stream, bool is_dependent) const {

@@ -27,10 +27,10 @@ std::size_t round_up(std::int64_t bytes) { return divide_up(bytes, boundary) * b
 
 }  // namespace
 
-ScratchLayout::ScratchLayout(SumCounts sums, std::int64_t rows, std::int64_t cols,
+ScratchLayout::ScratchLayout(const SumCounts& sums, std::int64_t rows, std::int64_t cols,
                              std::int64_t heads)
     : rows_(rows), heads_(std::max<std::int64_t>(heads, 1)) {
-  const std::int64_t seat_bytes = sums.columns * cols * float_bytes;
+  const std::int64_t seat_bytes = sums.length(cols) * float_bytes;
   const std::int64_t affordable = partials_budget / std::max<std::int64_t>(seat_bytes, 1);
   most_seats_ = std::min(rows, std::max({affordable, least_seats, heads}));
   terms_offset_ = round_up(sums.early * float_bytes);
@@ -53,8 +53,6 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
       std::min(most_seats_, std::max(resident_seats, heads_)) / heads_ * heads_;
   const auto partials =
       static_cast<std::uint32_t>(heads_ > 1 ? seats / heads_ : divide_up(seats, merged_seats));
-  const std::uint32_t lanes =
-      std::min(std::bit_ceil<std::uint32_t>(divide_up(partials, terms_per_batch)), most_lanes);
   return {data,
           data + terms_offset_,
           data + partials_offset_,
@@ -63,10 +61,16 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
           seats,
           heads_,
           partials,
-          static_cast<std::uint32_t>(std::countr_zero(lanes))};
+          lanes_log2_for(partials),
+          {}};
 }
 
-std::size_t scratch_bytes_for(SumCounts sums, const Dims& shape, std::int64_t heads) {
+std::uint32_t lanes_log2_for(std::int64_t terms) {
+  return std::countr_zero(std::min<std::uint64_t>(
+      std::bit_ceil<std::uint64_t>(divide_up(terms, terms_per_batch)), most_lanes));
+}
+
+std::size_t scratch_bytes_for(const SumCounts& sums, const Dims& shape, std::int64_t heads) {
   const std::int64_t rows = row_count("scratch", "x", shape);
   return ScratchLayout(sums, rows, shape[shape.size() - 1], heads).bytes();
 }

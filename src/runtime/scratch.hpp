@@ -1,6 +1,7 @@
 // How sums over rows use the caller's scratch memory. Its size depends on no plan and no GPU.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,12 +21,13 @@ struct SumsParameter {
   std::int64_t heads;
   std::uint32_t partial_count;
   std::uint32_t lanes_log2;
+  std::array<std::uint32_t, max_row_levels> kept;
 };
 
 class ScratchLayout {
  public:
-  ScratchLayout(SumCounts sums, std::int64_t rows, std::int64_t cols, std::int64_t heads);
-  ScratchLayout(SumCounts sums, const Binding& binding)
+  ScratchLayout(const SumCounts& sums, std::int64_t rows, std::int64_t cols, std::int64_t heads);
+  ScratchLayout(const SumCounts& sums, const Binding& binding)
       : ScratchLayout(sums, binding.rows(), binding.cols(), binding.heads()) {}
 
   std::size_t bytes() const { return bytes_; }
@@ -44,7 +46,10 @@ class ScratchLayout {
   std::size_t bytes_;
 };
 
+// Of the threads that share a column's partial sums, as in templates/rowjit/totals.cuh.
+std::uint32_t lanes_log2_for(std::int64_t terms);
+
 // Throws for a shape that no call could have.
-std::size_t scratch_bytes_for(SumCounts sums, const Dims& shape, std::int64_t heads);
+std::size_t scratch_bytes_for(const SumCounts& sums, const Dims& shape, std::int64_t heads);
 
 }  // namespace rowjit::detail

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ranges>
 
+#include "plan/domains.hpp"
 #include "runtime/launches.hpp"
 #include "runtime/spec.hpp"
 #include "support/arithmetic.hpp"
@@ -32,6 +34,27 @@ inline Launch row_launch(const Blueprint& blueprint, std::uint32_t blocks) {
           static_cast<std::uint32_t>(blueprint.dynamic_shared_bytes)};
 }
 
+// Each sum of columns gets as many blocks as the longest needs.
+inline std::uint32_t blocks_after_rows(const Blueprint& blueprint, const Binding& binding,
+                                       const SumsParameter& sums) {
+  const Schedule& schedule = blueprint.schedule;
+  std::int64_t threads = 1;
+  std::uint32_t count = 0;
+  for (const Output& output : schedule.program.outputs) {
+    if (schedule.program.nodes[output.value].axes != Extent::per_column) continue;
+    const Domain& domain = *schedule.domain_of(output.value);
+    const DomainPlan shape = plan_for(schedule, domain, blueprint.plan);
+    const std::int64_t heads = binding.heads_of(output.operand);
+    const std::int64_t pieces =
+        heads * domain.cols / (shape.is_shifted ? 1 : std::min(shape.vector_width, 4));
+    threads = std::max(threads, pieces << lanes_log2_for(sums.partial_count * sums.heads /
+                                                         std::max<std::int64_t>(heads, 1)));
+    ++count;
+  }
+  return static_cast<std::uint32_t>(divide_up(threads, small_kernel_threads(schedule.sums))) *
+         std::max(count, 1U);
+}
+
 // Calls `run(launch, parameters)` for each. `resident_clusters` is how many can run at once:
 // blocks that sum columns stay until the rows are done, so there should be no more of them.
 template <class Run>
@@ -39,18 +62,26 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
                      Run run) {
   const Plan& plan = blueprint.plan;
   const KernelSource& source = blueprint.source;
+  for (const auto& [output, input] : blueprint.schedule.not_in_place) {
+    require_apart(blueprint.schedule.program.name, binding, output, input);
+  }
   SumsParameter sums{};
-  if (blueprint.sums.any()) {
-    sums = ScratchLayout(blueprint.sums, binding)
+  if (blueprint.schedule.sums.any()) {
+    sums = ScratchLayout(blueprint.schedule.sums, binding)
                .parameter(blueprint.schedule.program.name, binding.scratch(),
                           std::int64_t{resident_clusters} * plan.rows_per_block,
                           plan.storage == Storage::registers ? plan.rows_per_block : 1);
+    sums.kept.fill(1);
+    auto size = sums.kept.begin();
+    for (const RowAxis& axis : binding.axes() | std::views::reverse) {
+      if (axis.is_kept) *size++ = static_cast<std::uint32_t>(axis.size);
+    }
   }
   const auto blocks_for = [](std::int64_t count, std::int64_t each) {
     return static_cast<std::uint32_t>(divide_up(count, each));
   };
-  const std::uint32_t small_threads = small_kernel_threads(blueprint.sums);
-  const bool is_persistent = blueprint.sums.columns > 0;
+  const std::uint32_t small_threads = small_kernel_threads(blueprint.schedule.sums);
+  const bool is_persistent = blueprint.schedule.sums.columns > 0;
 
   for (const Step step : {Step::before_rows, Step::rows}) {
     if (entry_of(source, step).empty()) continue;
@@ -68,11 +99,8 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
   if (source.after_rows.empty()) return;
   Launches first(binding, plan, &sums);
   first.next();
-  const int piece_width = plan.alignment == Alignment::shifted ? 1 : std::min(plan.vector_width, 4);
-  const std::int64_t pieces = binding.heads() * binding.cols() / piece_width;
-  const std::uint32_t per_sum = blocks_for(pieces << sums.lanes_log2, small_threads);
-  const std::uint32_t blocks = is_persistent ? per_sum * blueprint.sums.columns : 1;
-  run(Launch{Step::after_rows, blocks, small_threads}, first.parameters());
+  run(Launch{Step::after_rows, blocks_after_rows(blueprint, binding, sums), small_threads},
+      first.parameters());
 }
 
 }  // namespace rowjit::detail

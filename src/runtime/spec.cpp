@@ -2,6 +2,7 @@
 
 #include "jit/device_library.hpp"
 #include "plan/alignment.hpp"
+#include "plan/shared_memory.hpp"
 #include "runtime/checked_call.hpp"
 #include "runtime/scratch.hpp"
 #include "support/errors.hpp"
@@ -33,11 +34,11 @@ CallSpec with_invariance(CallSpec call, bool is_aligned) {
 }  // namespace
 
 // Building a program takes many times as long as a launch, and training asks before each backward.
-SumCounts sum_counts_of(const Operation& operation, Signature signature) {
+const SumCounts& sum_counts_of(const Operation& operation, Signature signature) {
   // Never destroyed: other threads may still ask while the process exits.
   static auto& known = *new GrowingTable<ProgramKey, SumCounts>;
   return known.get({&operation, signature},
-                   [&] { return Schedule(operation.program(signature)).sum_counts(); });
+                   [&] { return sum_counts_of(operation.program(signature)); });
 }
 
 std::size_t scratch_bytes(const Operation& operation, const Given& given) {
@@ -48,7 +49,7 @@ std::size_t scratch_bytes(const Operation& operation, const Given& given) {
 
 Spec Spec::of(const Request& request) {
   const Operation& operation = find_operation(request.op);
-  require_valid_cols(operation.name, request.cols);
+  operation.require_cols(request.cols);
   if (request.rows.value_or(0) < 0) {
     reject("{}: the row count cannot be {}", operation.name, *request.rows);
   }
@@ -114,11 +115,10 @@ std::size_t SpecHash::operator()(const Spec& spec) const {
 
 Blueprint::Blueprint(const Spec& spec)
     : spec(spec),
-      schedule(spec.operation->program(spec.signature)),
+      schedule(spec.schedule()),
       plan(make_plan(schedule, spec.problem)),
-      source(generate(schedule, spec.problem.cols, plan)),
-      sums(schedule.sum_counts()),
-      dynamic_shared_bytes(detail::dynamic_shared_bytes(schedule, plan)) {}
+      source(generate(schedule, plan)),
+      dynamic_shared_bytes(static_cast<int>(detail::dynamic_shared_bytes(schedule, plan))) {}
 
 CompileJob Blueprint::compile_job() const {
   CompileJob job{source.text,
@@ -156,7 +156,7 @@ std::vector<Operand> operands_of(const Request& request) {
 
 Plan plan_of(const Request& request) {
   const auto spec = detail::Spec::of(request);
-  return detail::make_plan(detail::Schedule(spec.operation->program(spec.signature)), spec.problem);
+  return detail::make_plan(spec.schedule(), spec.problem);
 }
 
 std::string source_of(const Request& request) {

@@ -27,6 +27,8 @@ struct Spec {
   // That has another program, which the pins were not chosen for.
   Spec in_special_case(int number) const;
 
+  Schedule schedule() const { return {operation->program(signature), problem.cols}; }
+
   bool operator==(const Spec&) const = default;
 };
 
@@ -56,7 +58,7 @@ struct SpecHash {
   std::size_t operator()(const Spec& spec) const;
 };
 
-SumCounts sum_counts_of(const Operation& operation, Signature signature);
+const SumCounts& sum_counts_of(const Operation& operation, Signature signature);
 std::size_t scratch_bytes(const Operation& operation, const Given& given);
 
 // What follows from a Spec short of compiling.
@@ -69,7 +71,6 @@ struct Blueprint {
   Schedule schedule;
   KernelPlan plan;
   KernelSource source;
-  SumCounts sums;
   int dynamic_shared_bytes;
 };
 

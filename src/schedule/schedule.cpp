@@ -1,111 +1,224 @@
 #include "schedule/schedule.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <utility>
 
 #include "ir/traversal.hpp"
+#include "schedule/in_place.hpp"
+#include "schedule/lowering.hpp"
+#include "support/errors.hpp"
 
 namespace rowjit::detail {
 namespace {
 
-Stage stage_of(const Program& program, int number) {
-  std::vector<NodeId> reductions = nodes_where(
-      program, [&](const Node& node) { return node.is<action::Reduce>() && node.stage == number; });
-  std::vector<NodeId> operands;
-  for (const NodeId id : reductions) {
-    const Node& node = program.nodes[id];
-    std::copy_n(node.arguments.begin(), node.reduction()->operands(), std::back_inserter(operands));
-  }
-  return {Pass(program, std::move(operands)), std::move(reductions)};
-}
+// A pick has all the code of what it picks from, so picks of picks multiply.
+constexpr std::size_t most_steps_in_pick = 20'000;
 
-void schedule_passes(Schedule& schedule) {
-  const Program& program = schedule.program;
-  const int depth = reduction_depth(program);
-  for (int number = 1; number <= depth; ++number) {
-    schedule.stages.push_back(stage_of(program, number));
-  }
-  schedule.epilogue = Pass(program, column_results(program));
-  for (const NodeId id : nodes_of<action::GroupMax>(program)) {
-    schedule.group_reductions.push_back({id, Pass(program, program.nodes[id].arguments)});
-  }
-  for (const Extent extent : {Extent::matrix, Extent::per_group}) {
-    std::ranges::copy(program.outputs_of(extent), std::back_inserter(schedule.streamed_outputs));
-  }
-}
-
-void schedule_reads(Schedule& schedule) {
-  std::vector<NodeId> results;
-  std::vector<int> readers(schedule.program.operands.size());
-  const auto count = [&](const Pass& pass) {
-    std::ranges::copy(pass.results, std::back_inserter(results));
-    for (const std::size_t operand : pass.reads.matrices) {
-      if (++readers[operand] == 2) schedule.reread_matrices.push_back(operand);
-    }
-  };
-  for (const Stage& stage : schedule.stages) count(stage.pass);
-  count(schedule.epilogue);
-  schedule.reads = Pass(schedule.program, std::move(results)).reads;
-  schedule.row_inputs = nodes_where(schedule.program, [](const Node& node) {
-    return node.is<action::Input>() && node.axes == Extent::per_row;
-  });
-}
-
-void schedule_picks(Schedule& schedule) {
-  const int exchanges = static_cast<int>(schedule.stages.size());
-  schedule.picks.resize(exchanges + 1);
-  for (const NodeId id : nodes_of<action::Pick>(schedule.program)) {
-    const Node& pick = schedule.program.nodes[id];
-    schedule.picks[pick.stage].push_back(id);
-    schedule.pick_passes.emplace(id, Pass(schedule.program, {pick.arguments[0]}));
-    if (pick.needs_row && pick.stage < exchanges && !schedule.epilogue.empty()) {
-      schedule.awaited_picks.push_back(id);
-    }
-  }
-}
-
-// No element is compared with a total, so its terms may round as they like.
-std::set<NodeId> products_to_keep_apart(const Program& program) {
-  std::vector<NodeId> compared;
-  for (const Node& node : program.nodes) {
-    const bool compares =
-        node.is<action::Reduce>() && node.reduction()->gives != ReductionInfo::Gives::total;
-    if (compares || node.is<action::Pick>())
-      std::ranges::copy(node.arguments, std::back_inserter(compared));
-  }
+// A value could otherwise be rounded in the pass that finds its maximum and not in the next, and
+// lie above that maximum. No element is compared with a total, so its terms may round as they like.
+void keep_products_apart(Program& program) {
+  std::vector<bool> is_compared(program.nodes.size());
   const auto is_sign = [&](NodeId id) { return program.nodes[id].calls(Function::sign); };
-  std::set<NodeId> products;
-  for (const NodeId id : column_slice(program, compared)) {
-    const Node& node = program.nodes[id];
+  for (NodeId id = program.nodes.size(); id-- > 0;) {
+    Node& node = program.nodes[id];
+    const bool compares =
+        node.is<action::Reduce>()
+            ? node.reduction()->gives != ReductionInfo::Gives::total
+            : node.is<action::Pick>() || node.is<action::Top>() || is_compared[id];
+    for (const NodeId argument : node.arguments) {
+      if (compares && varies_by_column(program.nodes[argument].axes)) is_compared[argument] = true;
+    }
     const bool is_exact =
         node.type == Type::integer || std::ranges::any_of(node.arguments, is_sign);
-    if (node.calls(Function::multiply) && !is_exact) products.insert(id);
+    node.is_unfused = is_compared[id] && node.calls(Function::multiply) && !is_exact;
   }
-  return products;
 }
+
+class Scheduler {
+ public:
+  explicit Scheduler(Schedule& schedule) : schedule_(schedule) {}
+
+  void schedule() {
+    find_inner_passes();
+    for (int number = 1; number <= reduction_depth(program_); ++number) add_stage(number);
+    schedule_sums();
+    add_epilogue();
+    finish_domains();
+    schedule_picks();
+    schedule_.row_inputs = nodes_where(program_, [](const Node& node) {
+      return node.is<action::Input>() && node.axes == Extent::per_row && node.stage == 0;
+    });
+  }
+
+ private:
+  void find_inner_passes() {
+    std::vector<std::size_t> steps(program_.nodes.size(), 1);
+    for (NodeId id = 0; id < program_.nodes.size(); ++id) {
+      const Node& node = program_.nodes[id];
+      if (!node.is<action::Pick>() && !node.is_local() && !node.is_kept()) continue;
+      const Pass& pass = schedule_.inner_passes[id] = Pass(program_, row_operands(node));
+      if (!node.is<action::Pick>()) continue;
+      for (const NodeId each : pass.body) steps[id] += steps[each];
+      if (steps[id] > most_steps_in_pick) {
+        reject("{}: its picks and uneven slices nest so deeply that one takes more than {} steps",
+               program_.name, most_steps_in_pick);
+      }
+    }
+  }
+
+  // The sweep for values of this node's width. Until `finish_domains`, that width is its domain.
+  Sweep& sweep_for(std::vector<Sweep>& sweeps, NodeId id) const {
+    const auto width = static_cast<std::size_t>(schedule_.width_of(id));
+    const auto found = std::ranges::find(sweeps, width, &Sweep::domain);
+    return found != sweeps.end() ? *found : sweeps.emplace_back(Sweep{width, {}});
+  }
+
+  void add_stage(int number) {
+    Stage& stage = schedule_.stages.emplace_back();
+    stage.kept = nodes_where(
+        program_, [&](const Node& node) { return node.is_kept() && node.stage == number; });
+    std::ranges::copy(stage.kept, std::back_inserter(schedule_.kept));
+    stage.reductions = nodes_where(
+        program_, [&](const Node& node) { return node.reduces_row() && node.stage == number; });
+    for (const NodeId id : stage.reductions) {
+      const std::vector<NodeId> operands = row_operands(program_.nodes[id]);
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        Sweep& sweep = sweep_for(stage.sweeps, operands[i]);
+        sweep.pass.results.push_back(operands[i]);
+        if (i % program_.nodes[id].reduction()->operands() == 0) sweep.reductions.push_back(id);
+      }
+    }
+  }
+
+  void schedule_sums() {
+    schedule_.early_sums = sums_of(program_, action::SumKind::early);
+    schedule_.late_sums = sums_of(program_, action::SumKind::late);
+    schedule_.column_sums = sums_of(program_, action::SumKind::columns);
+    // Their partial sums then lie end to end, with no padding.
+    std::ranges::stable_sort(schedule_.column_sums, std::greater(), [&](NodeId id) {
+      return std::countr_zero<std::uint64_t>(schedule_.width_of(id));
+    });
+  }
+
+  void add_epilogue() {
+    for (const Output& output : program_.outputs_with(Extent::matrix)) {
+      Sweep& sweep =
+          sweep_for(output.columns ? schedule_.scattered : schedule_.epilogue, output.value);
+      sweep.outputs.push_back(output);
+      sweep.pass.results.push_back(output.value);
+      if (output.columns) sweep.pass.results.push_back(*output.columns);
+    }
+    for (const NodeId sum : schedule_.column_sums) {
+      Sweep& sweep = sweep_for(schedule_.epilogue, sum);
+      sweep.outputs.push_back(*std::ranges::find(program_.outputs, sum, &Output::value));
+      sweep.pass.results.push_back(program_.nodes[sum].arguments[0]);
+    }
+  }
+
+  void finish_domains() {
+    std::vector<Sweep*> sweeps;
+    for (Stage& stage : schedule_.stages) {
+      for (Sweep& sweep : stage.sweeps) sweeps.push_back(&sweep);
+    }
+    for (auto* last : {&schedule_.epilogue, &schedule_.scattered}) {
+      for (Sweep& sweep : *last) sweeps.push_back(&sweep);
+    }
+    for (Sweep* sweep : sweeps) {
+      sweep->pass = Pass(program_, sweep->pass.results);
+      std::ranges::copy(sweep->outputs, std::back_inserter(take(sweep->pass).outputs));
+    }
+    for (const NodeId id : schedule_.kept) {
+      if (!program_.nodes[id].is<action::Scatter>())
+        take(schedule_.inner_passes.at(id)).nodes.push_back(id);
+    }
+
+    if (domains_.empty()) domains_.emplace(schedule_.cols, Domain{schedule_.cols});
+    for (auto& [cols, domain] : domains_) {
+      domain.reads = Pass(program_, results_[cols]).reads;
+      schedule_.domains.push_back(std::move(domain));
+    }
+    for (Sweep* sweep : sweeps) {
+      sweep->domain = schedule_.domain_of(sweep->pass.results[0]) - schedule_.domains.data();
+    }
+  }
+
+  Domain& take(const Pass& pass) {
+    const std::int64_t cols = schedule_.width_of(pass.results[0]);
+    Domain& domain = domains_.try_emplace(cols, Domain{cols}).first->second;
+    ++domain.passes;
+    std::ranges::copy(pass.results, std::back_inserter(results_[cols]));
+    std::ranges::copy(pass.body, std::back_inserter(domain.nodes));
+    for (const NodeId group : pass.groups) {
+      std::ranges::copy(schedule_.inner_passes.at(group).body, std::back_inserter(domain.nodes));
+    }
+    for (const NodeId matrix : pass.reads.matrices) {
+      if (++readers_[matrix] == 2) schedule_.reread_matrices.push_back(matrix);
+    }
+    return domain;
+  }
+
+  void schedule_picks() {
+    const int exchanges = static_cast<int>(schedule_.stages.size());
+    schedule_.picks.resize(exchanges + 1);
+    for (const NodeId id : nodes_of<action::Pick>(program_)) {
+      const Node& pick = program_.nodes[id];
+      if (varies_by_column(pick.axes)) continue;
+      schedule_.picks[pick.stage].push_back(id);
+      if (pick.needs_row && pick.stage < exchanges && !schedule_.epilogue.empty()) {
+        schedule_.awaited_picks.push_back(id);
+      }
+    }
+  }
+
+  Schedule& schedule_;
+  const Program& program_ = schedule_.program;
+  std::map<std::int64_t, Domain, std::greater<>> domains_;
+  std::map<std::int64_t, std::vector<NodeId>> results_;
+  std::map<NodeId, int> readers_;
+};
 
 }  // namespace
 
-Schedule::Schedule(Program scheduled)
-    : program(std::move(scheduled)), selection(selection_in(program)) {
-  if (selection) return;
-  schedule_passes(*this);
-  schedule_reads(*this);
-  schedule_picks(*this);
-  unfused_products = products_to_keep_apart(program);
-  early_sums = sums_of(program, action::SumKind::early);
-  late_sums = sums_of(program, action::SumKind::late);
-  column_sums = sums_of(program, action::SumKind::columns);
+int Domain::column_sums(const Program& program) const {
+  return static_cast<int>(std::ranges::count_if(outputs, [&](const Output& output) {
+    return program.nodes[output.value].is<action::SumRows>();
+  }));
 }
 
-SumCounts Schedule::sum_counts() const {
-  return {static_cast<int>(early_sums.size()), static_cast<int>(late_sums.size()),
-          static_cast<int>(column_sums.size())};
+std::int64_t SumCounts::length(std::int64_t cols) const {
+  std::int64_t total = widths.empty() ? columns * cols : 0;
+  for (const Size& width : widths) total += width.at(cols);
+  return total;
+}
+
+SumCounts sum_counts_of(const Program& program) {
+  const auto count = [&](action::SumKind kind) {
+    return static_cast<int>(sums_of(program, kind).size());
+  };
+  SumCounts counts{count(action::SumKind::early), count(action::SumKind::late),
+                   count(action::SumKind::columns)};
+  for (const NodeId id : sums_of(program, action::SumKind::columns))
+    counts.widths.push_back(program.nodes[id].width);
+  return counts;
+}
+
+Schedule::Schedule(Program original, std::int64_t cols)
+    : cols(cols), sums(sum_counts_of(original)), is_plain(detail::is_plain(original)) {
+  keep_products_apart(original);
+  program = is_plain ? std::move(original) : lower(original, cols);
+  Scheduler(*this).schedule();
+  if (!is_plain) not_in_place = in_place_hazards(*this);
+}
+
+const Domain* Schedule::domain_of(NodeId id) const {
+  const auto found = std::ranges::find(domains, width_of(id), &Domain::cols);
+  return found != domains.end() ? &*found : nullptr;
 }
 
 bool Schedule::has_totals() const {
-  return !column_sums.empty() || !program.outputs_of(Extent::scalar).empty();
+  return !column_sums.empty() || !program.outputs_with({}).empty();
 }
 
 }  // namespace rowjit::detail

@@ -1,8 +1,9 @@
-// The order in which a program works on a row, with no GPU and no row length in mind:
+// The order in which a program works on a row, with no GPU in mind:
 //
-//   loads -> (pass -> exchange) for each stage -> epilogue
+//   loads -> (passes -> exchange -> what is kept) for each stage -> epilogue
 //
-// Values that vary along the row are never kept. Each pass recomputes them from the inputs.
+// Each pass recomputes its values from the inputs. There is one for each width of row that a stage
+// works on, so most programs have just one.
 #pragma once
 
 #include <map>
@@ -12,21 +13,36 @@
 
 #include "ir/program.hpp"
 #include "schedule/pass.hpp"
-#include "schedule/selection.hpp"
 
 namespace rowjit::detail {
 
-// Reductions that do not wait for each other share a pass, and then an exchange: the all-reduce
-// among a row's threads.
-struct Stage {
-  Pass pass;                       // its results are the operands of the reductions, in order
-  std::vector<NodeId> reductions;  // whose states the exchange carries
+// A pass that all of a row's threads make together, tile by tile.
+struct Sweep {
+  std::size_t domain;
+  Pass pass;
+
+  // What takes the results, in their order: a reduction its operands, or an output one value.
+  std::vector<NodeId> reductions{};
+  std::vector<Output> outputs{};
 };
 
-// A reduction that is complete within a tile, and so needs no exchange.
-struct GroupReduction {
-  NodeId node;
-  Pass pass;
+// What does not wait for each other shares a stage, and its reductions share an exchange: the
+// all-reduce among a row's threads.
+struct Stage {
+  std::vector<Sweep> sweeps;
+  std::vector<NodeId> reductions;  // whose states the exchange carries
+  std::vector<NodeId> kept;        // found after it, one by one
+};
+
+// All the work on rows of one width. A thread has the same columns throughout.
+struct Domain {
+  std::int64_t cols;
+  Reads reads{};                  // of all of its passes together
+  std::vector<NodeId> nodes{};    // that they evaluate, and those that they are for
+  std::vector<Output> outputs{};  // that they store or sum
+  int passes = 0;
+
+  int column_sums(const Program& program) const;
 };
 
 // How many sums over rows there are of each kind.
@@ -34,57 +50,69 @@ struct SumCounts {
   int early = 0;
   int late = 0;
   int columns = 0;
+  std::vector<Size> widths{};  // of the last kind; empty if they are all cols
 
   bool any() const { return early + late + columns > 0; }
+
+  // The floats that it takes to have each sum of columns once.
+  std::int64_t length(std::int64_t cols) const;
 };
+
+// Of a program that is not lowered.
+SumCounts sum_counts_of(const Program& program);
 
 struct Schedule {
   // Throws, and says why, if no kernel can do what the program asks.
-  explicit Schedule(Program scheduled);
+  Schedule(Program original, std::int64_t cols);
 
-  Program program;
+  std::int64_t cols;
+  SumCounts sums;
+  bool is_plain;    // as the function of that name says; then nothing needs lowering
+  Program program;  // lowered
 
-  // A top-k, or its gradient, has this and no passes.
-  std::optional<Selection> selection;
+  std::int64_t width_of(NodeId id) const { return program.nodes[id].width.at(cols); }
+  std::int64_t row_length(std::size_t operand) const { return program.width_of(operand).at(cols); }
 
   // Passes
 
   std::vector<Stage> stages;
+  std::vector<Sweep> epilogue;   // after the last exchange, for the outputs with columns
+  std::vector<Sweep> scattered;  // after that, for those that go to columns of their own
 
-  // The pass after the last exchange. Its results go to `streamed_outputs`, and then to
-  // `column_sums`. It is empty if there are none of those.
-  Pass epilogue;
-  std::vector<GroupReduction> group_reductions;  // that the epilogue uses
-  std::vector<Output> streamed_outputs;          // with an element for each column or group
+  // The widest comes first. There is always one.
+  std::vector<Domain> domains;
+
+  // Null if no pass has that width.
+  const Domain* domain_of(NodeId id) const;
+
+  // How each pick, local reduction and kept node gets its operands.
+  std::map<NodeId, Pass> inner_passes;
 
   // Whether any element is needed again after an exchange.
-  bool revisits_row() const { return stages.size() + (epilogue.empty() ? 0 : 1) > 1; }
+  bool revisits_row() const { return domains.front().passes > 1; }
 
   // What is held
 
-  Reads reads;                               // of all passes together
-  std::vector<std::size_t> reread_matrices;  // those that more than one pass reads
-  std::vector<NodeId> row_inputs;            // loaded once, before the first pass
+  std::vector<NodeId> reread_matrices;  // those that more than one pass reads
+  std::vector<NodeId> row_inputs;       // loaded once, before the first pass
+  std::vector<NodeId> kept;             // of all stages
 
-  // Products that must not be fused with an addition. Otherwise a value could be rounded in the
-  // pass that finds its maximum and not in the next, and lie above that maximum.
-  std::set<NodeId> unfused_products;
-
-  // Picks
+  // Picks of one column
 
   std::vector<std::vector<NodeId>> picks;  // by the number of exchanges that they wait for
-  std::map<NodeId, Pass> pick_passes;      // each visits only the column that is picked
 
   // Those that must be complete before the last exchange, since the epilogue may write in place.
   std::vector<NodeId> awaited_picks;
+
+  // An output and an input, as operands, of which one thread may write an element that another has
+  // yet to read.
+  std::set<std::pair<std::size_t, std::size_t>> not_in_place;
 
   // Sums over rows, by action::SumKind
 
   std::vector<NodeId> early_sums;
   std::vector<NodeId> late_sums;
-  std::vector<NodeId> column_sums;
-
-  SumCounts sum_counts() const;
+  std::vector<NodeId> column_sums;  // those that are best aligned come first
 
   // Whether anything is left to do after the last row.
   bool has_totals() const;

@@ -87,6 +87,7 @@ double load_element(DType dtype, const void* data, std::int64_t index) {
     case DType::e5m2: return E5m2::decode(load<std::uint8_t>(data, index));
     case DType::i8: return load<std::int8_t>(data, index);
     case DType::boolean: return load<std::uint8_t>(data, index) != 0 ? 1 : 0;
+    case DType::u8: return load<std::uint8_t>(data, index);
     case DType::i64: break;
   }
   return static_cast<double>(load<std::int64_t>(data, index));
@@ -102,6 +103,7 @@ void store_element(DType dtype, void* data, std::int64_t index, double value) {
     case DType::e4m3: return store(data, index, E4m3::encode(saturate(dtype, value)));
     case DType::e5m2: return store(data, index, E5m2::encode(saturate(dtype, value)));
     case DType::i8: return store(data, index, to_i8(value));
+    case DType::u8: return store(data, index, static_cast<std::uint8_t>(to_i64(value)));
     case DType::boolean: return store(data, index, value != 0);
   }
 }

@@ -1,5 +1,5 @@
-// Element types. Each unpacks a float from a 32-bit word of elements, and packs two floats into the
-// low bits of one. Only f32 has no room for the second.
+// Element types. Each unpacks a value from a 32-bit word of elements, and packs two values into the
+// low bits of one. Only f32 and int32 have no room for the second.
 #pragma once
 
 #include "rowjit/fp8.cuh"
@@ -58,6 +58,20 @@ struct i8 {
     return static_cast<signed char>(word >> (8 * index));
   }
   static ROWJIT_DEVICE u32 pack(float low, float high) { return ptx::pack_i8(low, high); }
+};
+
+struct int32 {
+  u32 bits;
+  static ROWJIT_DEVICE i64 unpack(u32 word, u32 /*index*/) { return static_cast<i32>(word); }
+  static ROWJIT_DEVICE u32 pack(i64 value, i64 /*unused*/) { return static_cast<u32>(value); }
+};
+
+struct uint8 {
+  u8 bits;
+  static ROWJIT_DEVICE i64 unpack(u32 word, u32 index) { return word >> (8 * index) & 0xff; }
+  static ROWJIT_DEVICE u32 pack(i64 low, i64 high) {
+    return static_cast<u8>(low) | static_cast<u8>(high) << 8;
+  }
 };
 
 struct boolean {

@@ -5,34 +5,53 @@
 
 namespace rowjit::device {
 
-// Rows lie on two levels, such as tokens and the heads within a token.
+// Rows lie on levels, such as tokens and the heads within a token. A formula may name more axes.
+#ifndef ROWJIT_ROW_LEVELS
+#define ROWJIT_ROW_LEVELS 2
+#endif
+constexpr u32 row_levels = ROWJIT_ROW_LEVELS;
+
+// From the outermost level on.
 struct RowIndex {
-  u32 outer;
-  u32 inner;
+  u32 at[row_levels];
 };
 
 // The rows of one launch, fewer than 2^31.
 struct Rows {
+  struct Level {
+    u32 size;
+    // These two turn the division by it into a multiplication.
+    u32 multiplier;
+    u32 shift;
+  };
+
   u32 count;
-  u32 inner_count;
-  // These two turn the division by inner_count into a multiplication.
-  u32 multiplier;
-  u32 shift;
+  Level inner[row_levels - 1];
 
   ROWJIT_DEVICE RowIndex locate(u32 row) const {
-    const u32 outer = (ptx::multiply_high(row, multiplier) + row) >> shift;
-    return {outer, row - outer * inner_count};
+    RowIndex index;
+#pragma unroll
+    for (u32 i = row_levels - 1; i > 0; --i) {
+      const Level& level = inner[i - 1];
+      const u32 outer = (ptx::multiply_high(row, level.multiplier) + row) >> level.shift;
+      index.at[i] = row - outer * level.size;
+      row = outer;
+    }
+    index.at[0] = row;
+    return index;
   }
 };
 
 template <class T>
 struct Strided {
   T* data;
-  i64 outer_stride;
-  i64 inner_stride;
+  i64 stride[row_levels];
 
   ROWJIT_DEVICE T* row(RowIndex index) const {
-    return data + (index.outer * outer_stride + index.inner * inner_stride);
+    i64 offset = index.at[0] * stride[0];
+#pragma unroll
+    for (u32 i = 1; i < row_levels; ++i) offset += index.at[i] * stride[i];
+    return data + offset;
   }
 };
 
@@ -44,19 +63,21 @@ struct Matrix : Strided<T> {};
 template <class T>
 struct PerRow : Strided<T> {};
 
-// One element for each column. Its strides are 0, but for that between heads with their own.
+// One element for each column. Its strides are 0 between the rows that share it.
 template <class T>
 struct PerColumn : Strided<T> {};
 
-constexpr u32 group_columns = 128;
-
-// For each row, one element for each group of columns.
+// Has one more axis, along which each row chooses by an index.
 template <class T>
-struct PerGroup : Strided<T> {};
+struct Table {
+  i64 entries;
+  i64 entry_stride;
+  Strided<T> first;
+};
 
-// For each row, one element for each winner of a top-k.
-template <class T>
-struct PerWinner : Strided<T> {};
+// A row, or a part of one, whose address is known. parts.cuh has these.
+template <class P>
+concept AnyPart = P::is_part;
 
 // One element.
 template <class T>

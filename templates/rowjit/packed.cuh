@@ -108,22 +108,26 @@ struct Packed {
     if constexpr (words == 1) {
       store(destination);
     } else {
-      ptx::store_whole<words>(destination, bits.word);
+      constexpr u32 step = words < 4 ? words : 4;
+#pragma unroll
+      for (u32 i = 0; i < words; i += step)
+        ptx::store_whole<step>(destination + i * per_word, bits.word + i);
     }
   }
 
-  static ROWJIT_DEVICE Packed pack(const Vec<float, N>& values) {
+  template <AnyVec Values>
+  static ROWJIT_DEVICE Packed pack(const Values& values) {
     Packed packed{};
 #pragma unroll
     for (u32 i = 0; i < N; i += per_word == 1 ? 1 : 2) {
-      const u32 pair = T::pack(values.element[i], values.element[(i + 1) % N]);
+      const u32 pair = T::pack(element_of(values, i), element_of(values, (i + 1) % N));
       packed.bits.word[i / per_word] |= pair << shift_of(i);
     }
     return packed;
   }
 
-  ROWJIT_DEVICE Vec<float, N> unpack() const {
-    Vec<float, N> values;
+  ROWJIT_DEVICE auto unpack() const {
+    Vec<decltype(T::unpack(0, 0)), N> values;
 #pragma unroll
     for (u32 i = 0; i < N; ++i)
       values.element[i] = T::unpack(bits.word[i / per_word], i % per_word);
@@ -131,23 +135,50 @@ struct Packed {
   }
 };
 
-// A float, or an i64 if T is i32 or i64.
+// Rows of these are mostly a few indices, so they move one by one.
+template <u32 N>
+struct Packed<i64, N> {
+  using Values = Vec<i64, N>;
+
+  struct Words {
+    u32 word[2 * N];
+  } bits;
+
+  static ROWJIT_DEVICE Packed load(const i64* source) {
+    return pack(map([&](i64 i) { return source[i]; }, Columns<N>{0}));
+  }
+  static ROWJIT_DEVICE Packed load_piecewise(const i64* source) { return load(source); }
+  static ROWJIT_DEVICE Packed load_unchanging_around(const i64* source) { return load(source); }
+
+  template <bool Aligned>
+  static ROWJIT_DEVICE Packed load_unchanging(const i64* source) {
+    return load(source);
+  }
+
+  ROWJIT_DEVICE void store(i64* destination) const {
+#pragma unroll
+    for (u32 i = 0; i < N; ++i) destination[i] = unpack().element[i];
+  }
+  ROWJIT_DEVICE void store_piecewise(i64* destination) const { store(destination); }
+  ROWJIT_DEVICE void store_global(i64* destination) const { store(destination); }
+
+  template <AnyVec Integers>
+  static ROWJIT_DEVICE Packed pack(const Integers& values) {
+    return __builtin_bit_cast(Packed, map([](i64 value) { return value; }, values));
+  }
+
+  ROWJIT_DEVICE Values unpack() const { return __builtin_bit_cast(Values, *this); }
+};
+
+// A float, or an i64 if T is an integer.
 template <class T>
 ROWJIT_DEVICE auto load_element(const T* source) {
-  if constexpr (requires { T::bits; }) {
-    return Packed<T, 1>::load(source).unpack().element[0];
-  } else {
-    return i64{*source};
-  }
+  return Packed<T, 1>::load(source).unpack().element[0];
 }
 
 template <class T, class Value>
 ROWJIT_DEVICE void store_element(T* destination, Value value) {
-  if constexpr (requires { T::bits; }) {
-    Packed<T, 1>::pack({value}).store(destination);
-  } else {
-    *destination = static_cast<T>(value);
-  }
+  Packed<T, 1>::pack(Vec<Value, 1>{value}).store(destination);
 }
 
 // The nearest values that T can hold.

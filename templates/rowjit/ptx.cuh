@@ -211,6 +211,8 @@ ROWJIT_DEVICE u32 shuffle_first(u32 word, u32 lanes) {
   return __shfl_sync(0xffffffff, word, 0, lanes);
 }
 
+ROWJIT_DEVICE void warp_barrier() { __syncwarp(); }
+
 ROWJIT_DEVICE u32 warp_sum(u32 word) { return __reduce_add_sync(0xffffffff, word); }
 ROWJIT_DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(0xffffffff, word); }
 

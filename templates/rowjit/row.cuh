@@ -18,6 +18,9 @@ struct Seat {
            (Plan::rows_per_block == 1 ? 0 : ptx::thread_index() / Plan::threads_per_row);
   }
 
+  // Among those of the seat that are in this block.
+  static ROWJIT_DEVICE u32 thread_in_block() { return ptx::thread_index() % Plan::threads_per_row; }
+
   static ROWJIT_DEVICE u32 thread() {
     if constexpr (Plan::rows_per_block > 1) return ptx::thread_index() % Plan::threads_per_row;
     return ptx::block_index() % Plan::cluster * Plan::threads_per_row + ptx::thread_index();
@@ -38,8 +41,8 @@ template <class Plan>
 class Row {
  public:
   // In a shifted plan, every matrix must be as far off a vector boundary as `anchor` is.
-  template <class T>
-  ROWJIT_DEVICE Row(const Rows& rows, const Matrix<T>& anchor, u32 number = Seat<Plan>::number())
+  template <class Anchor>
+  ROWJIT_DEVICE Row(const Rows& rows, const Anchor& anchor, u32 number = Seat<Plan>::number())
       : is_spare_(Plan::rows_per_block > 1 && number >= rows.count),
         number_(is_spare_ ? rows.count - 1 : number),
         index_(rows.locate(number_)) {
@@ -48,6 +51,14 @@ class Row {
       head_ = to_boundary < Plan::cols ? to_boundary + Plan::margin : Plan::cols;
     }
   }
+
+  // The same row and thread, for the passes over another width.
+  template <class Other>
+  ROWJIT_DEVICE Row<Other> as() const {
+    return Row<Other>(*this);
+  }
+
+  ROWJIT_DEVICE RowIndex index() const { return index_; }
 
   // Threads past the last row repeat it, so that shuffles and barriers stay whole.
   // They must store nothing.
@@ -90,6 +101,12 @@ class Row {
     }
   }
 
+  // The same from the first tile on, for no reduction.
+  template <class Visit>
+  ROWJIT_DEVICE void scan(Visit visit) const {
+    visit_tiles(visit, 0, tiles);
+  }
+
   // Calls `visit(row)` for the row that lies `distance` further on, if there is one, in one of this
   // row's threads in each block.
   template <class Visit>
@@ -105,15 +122,12 @@ class Row {
   // Has L2 fetch this block's part of the whole 16-byte vectors in the row.
   template <class T>
   ROWJIT_DEVICE void prefetch(const Matrix<const T>& matrix) const {
-    constexpr u32 per_vector = 16 / sizeof(T);
-    constexpr u32 share = (Plan::cols / per_vector + Plan::cluster - 1) / Plan::cluster;
-    const T* start = matrix.row(index_);
-    const u32 head = elements_to_boundary(start, per_vector);
-    const u32 vectors = head < Plan::cols ? (Plan::cols - head) / per_vector : 0;
-    const u32 first = thread_ / Plan::threads_per_row * share;
-    if (first >= vectors) return;
-    const u32 count = vectors - first < share ? vectors - first : share;
-    ptx::prefetch(start + head + first * per_vector, 16 * count);
+    prefetch_from<Plan::cols>(matrix.row(index_));
+  }
+
+  template <u32 Cols, AnyPart P>
+  ROWJIT_DEVICE void prefetch(const P& part) const {
+    if (part.is_there) prefetch_from<Cols>(part.start);
   }
 
   // Works out now where the row lies in `matrix`. Otherwise the first read of that parameter, which
@@ -123,11 +137,20 @@ class Row {
     ptx::demand(static_cast<u32>(reinterpret_cast<u64>(matrix.row(index_))));
   }
 
-  // The value that `evaluate(slot)` has at one column, or NaN if the row has no such column.
-  template <class Evaluate>
-  ROWJIT_DEVICE float pick(i64 column, Evaluate evaluate) const {
-    if (is_skipped_ || column < 0 || column >= Plan::cols) return not_a_number();
-    return evaluate(PickedSlot<Plan>{{index_, column, 0}}).element[0];
+  // The value that `evaluate(slot)` has at a column, or at each of a vector of them. Outside a row
+  // of `Cols`, that is NaN or -1.
+  template <u32 Cols = Plan::cols, class Indices, class Evaluate>
+  ROWJIT_DEVICE auto pick(Indices columns, Evaluate evaluate) const {
+    const auto at_one = [&](i64 column) {
+      using Value = decltype(element_of(evaluate(PickedSlot<Plan>{}), 0));
+      if (is_skipped_ || column < 0 || column >= Cols) return missing(Value{});
+      return element_of(evaluate(PickedSlot<Plan>{{index_, column, 0}}), 0);
+    };
+    if constexpr (AnyVec<Indices>) {
+      return map(at_one, columns);
+    } else {
+      return at_one(columns);
+    }
   }
 
   template <class T>
@@ -140,18 +163,33 @@ class Row {
     store_element(values.row(index_), value);
   }
 
-  // Each of the first k threads has the winner of its own number.
-  template <class T>
-  ROWJIT_DEVICE auto load(const PerWinner<const T>& values) const {
-    return load_element(values.row(index_) + thread_);
-  }
-
-  template <class T, class Value>
-  ROWJIT_DEVICE void store(const PerWinner<T>& values, Value value) const {
-    store_element(values.row(index_) + thread_, value);
-  }
-
  private:
+  template <class Other>
+  friend class Row;
+
+  template <class Other>
+  ROWJIT_DEVICE explicit Row(const Row<Other>& row)
+      : is_spare_(row.is_spare_),
+        number_(row.number_),
+        index_(row.index_),
+        is_skipped_(row.is_skipped_) {}
+
+  static ROWJIT_DEVICE float missing(float /*type*/) { return not_a_number(); }
+  static ROWJIT_DEVICE i64 missing(i64 /*type*/) { return -1; }
+  static ROWJIT_DEVICE bool missing(bool /*type*/) { return false; }
+
+  template <u32 Cols, class T>
+  ROWJIT_DEVICE void prefetch_from(const T* start) const {
+    constexpr u32 per_vector = 16 / sizeof(T);
+    constexpr u32 share = (Cols / per_vector + Plan::cluster - 1) / Plan::cluster;
+    const u32 head = elements_to_boundary(start, per_vector);
+    const u32 vectors = head < Cols ? (Cols - head) / per_vector : 0;
+    const u32 first = thread_ / Plan::threads_per_row * share;
+    if (first >= vectors) return;
+    const u32 count = vectors - first < share ? vectors - first : share;
+    ptx::prefetch(start + head + first * per_vector, 16 * count);
+  }
+
   static constexpr u32 tiles = Layout<Plan>::tiles;
 
   // A running fp32 sum drifts over thousands of terms, so long rows are reduced in runs.

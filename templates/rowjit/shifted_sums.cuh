@@ -12,17 +12,18 @@ namespace rowjit::device {
 // of a run are a table of `width` lines, with neighbouring columns on neighbouring lines so that a
 // warp meets no bank conflict. The run starts anywhere within the first vector of its table, so
 // that has one vector more. After the tables come the sums of the loose elements.
-template <class Plan, u32 Index>
+template <class Plan, i64 ColumnsBefore, u32 Offset>
 class ShiftedColumnSum {
  public:
   ROWJIT_DEVICE explicit ShiftedColumnSum(const Sums& sums) : sums_(sums) {
-    for (u32 i = thread_in_seat(); i < seat_cells; i += Plan::threads_per_row) own_cells()[i] = 0;
+    for (u32 i = Seat<Plan>::thread_in_block(); i < seat_cells; i += Plan::threads_per_row)
+      own_cells()[i] = 0;
     ptx::block_barrier();
   }
 
   ROWJIT_DEVICE void add(const VectorSlot<Plan>& at,
                          const Vec<float, Plan::vector_width>& terms) const {
-    float* table = own_cells() + at.index * table_cells + thread_in_seat();
+    float* table = own_cells() + at.index * table_cells + Seat<Plan>::thread_in_block();
     const u32 shift = static_cast<u32>(at.column) % width;
     const auto cell = [&](u32 i) -> float& {
       return table[(shift + i) % width * line + (shift + i) / width];
@@ -45,7 +46,7 @@ class ShiftedColumnSum {
   ROWJIT_DEVICE void flush() const {
     ptx::block_barrier();
     for_each_partial<Plan>(sums_, [&](u32 begin, u32 finish, u32 number) {
-      flush_seats(begin, finish, sums_.partial(Index, number, Plan::cols));
+      flush_seats(begin, finish, sums_.partial(ColumnsBefore, number, Plan::cols));
     });
   }
 
@@ -58,11 +59,8 @@ class ShiftedColumnSum {
   static constexpr u32 end = width + Plan::margin;  // so many columns at either end may be loose
   static constexpr u32 seat_cells = loose_start + 4 * width;
 
-  static ROWJIT_DEVICE u32 thread_in_seat() { return ptx::thread_index() % Plan::threads_per_row; }
-
   static ROWJIT_DEVICE float* cells_of(u32 seat) {
-    return static_cast<float*>(ptx::dynamic_shared()) +
-           (Index * Plan::rows_per_block + seat) * seat_cells;
+    return static_cast<float*>(ptx::dynamic_shared()) + Offset / 4 + seat * seat_cells;
   }
 
   static ROWJIT_DEVICE float* own_cells() {

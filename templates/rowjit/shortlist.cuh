@@ -13,12 +13,14 @@
 
 namespace rowjit::device {
 
-// Its dynamic shared memory has Plan::capacity keys and as many columns, and in a cluster k keys
-// for each block. Every thread of the cluster must construct it and call `select`, once.
-template <class Plan, class T>
+// From `Offset` bytes on, its dynamic shared memory has Plan::capacity keys and as many columns,
+// and in a cluster k keys for each block. Every thread of the cluster must construct it, sift each
+// tile, and then call `select`.
+template <u32 K, bool Smallest, u32 Offset, class Plan, class ValueAt>
 class Shortlist {
  public:
-  ROWJIT_DEVICE Shortlist(const Row<Plan>& row, const Matrix<const T>& x) : row_(row), x_(x) {
+  ROWJIT_DEVICE Shortlist(const Row<Plan>& row, ValueAt value_at)
+      : row_(row.index()), value_at_(value_at) {
     if (thread_ == 0) shared_.listed = shared_.weighed = 0;
     if constexpr (Plan::cluster > 1) {
       if (thread_ == 0) ptx::mbarrier_init(shared_.arrivals);
@@ -26,10 +28,24 @@ class Shortlist {
     }
   }
 
+  // `values(slot)` gives the tile, with the bits that `value_at` has there.
+  template <class Values>
+  ROWJIT_DEVICE void sift(const Tile<Plan>& tile, Values values) {
+    tile.for_each([&](auto at) {
+      const u32 order = Order::order_of(Max::of(Order::oriented(values(at))));
+      own_best_ = order > own_best_ ? order : own_best_;
+    });
+    raise_bar();
+    u64 unlisted = clearing_bar(tile, values);
+    while (!list(tile, unlisted)) {
+      weigh();
+      narrow();
+      unlisted &= clearing_bar(tile, values);
+    }
+  }
+
   // Only the first block of a cluster gets the winners.
-  ROWJIT_DEVICE Key select() {
-#pragma unroll 1
-    for (u32 number = 0; number < Layout<Plan>::tiles; ++number) sift(row_.tile(number));
+  ROWJIT_DEVICE Winner<Smallest> select() {
     weigh();
     Key own = rank();
     if constexpr (Plan::cluster > 1) {
@@ -38,13 +54,13 @@ class Shortlist {
       receive();
       own = rank();
     }
-    return own;
+    return {own};
   }
 
  private:
-  using Order = Ranking<Plan>;
+  using Order = Winner<Smallest>;
 
-  static constexpr u32 k = Plan::k;
+  static constexpr u32 k = K;
   static constexpr u32 threads = Plan::threads_per_row;
   static constexpr u32 warps = threads / warp_size;
 
@@ -57,22 +73,6 @@ class Shortlist {
     u32 weighed;  // keys
     u32 of_warp[2][warps];
   };
-
-  ROWJIT_DEVICE void sift(const Tile<Plan>& tile) {
-    auto x_tile = tile.load(x_);
-    tile.loaded();
-    tile.for_each([&](auto at) {
-      const u32 order = Order::order_of(Max::of(Order::oriented(x_tile[at])));
-      own_best_ = order > own_best_ ? order : own_best_;
-    });
-    raise_bar();
-    u64 unlisted = clearing_bar(tile, x_tile);
-    while (!list(tile, unlisted)) {
-      weigh();
-      narrow();
-      unlisted &= clearing_bar(tile, x_tile);
-    }
-  }
 
   // Threads that tie drop out together, which can only lower the bar.
   ROWJIT_DEVICE void raise_bar() {
@@ -99,7 +99,8 @@ class Shortlist {
   }
 
   // A bit for each of this thread's elements that may clear it.
-  ROWJIT_DEVICE u64 clearing_bar(const Tile<Plan>& tile, Registers<Plan, T>& x_tile) const {
+  template <class Values>
+  ROWJIT_DEVICE u64 clearing_bar(const Tile<Plan>& tile, Values values_at) const {
     // Past the bar's own column, to tie with it is to lose.
     const Key above{0, bar_.order + 1};
     u64 bits = 0;
@@ -107,7 +108,7 @@ class Shortlist {
       const bool must_beat = at.column > bar_.column();
       if (must_beat && above.order == 0) return;
       const float least = (must_beat ? above : bar_).value();
-      const auto values = Order::oriented(x_tile[at]);
+      const auto values = Order::oriented(values_at(at));
 #pragma unroll
       for (u32 i = 0; i < width_of<decltype(at.columns())>; ++i) {
         if (!(values.element[i] < least)) bits |= u64{1} << (first_element_of(at) + i);
@@ -131,11 +132,10 @@ class Shortlist {
   // Empties the list into the keys, but for what no longer clears the bar.
   ROWJIT_DEVICE void weigh() {
     const u32 count = shared_.listed < Plan::capacity ? shared_.listed : Plan::capacity;
-    const T* values = x_.row(row_.tile().row);
 #pragma unroll 2
     for (u32 i = thread_; i < count; i += threads) {
-      offer(Key::of(Order::order_of(Order::oriented(load_element(values + columns_[i]))),
-                    columns_[i]));
+      const PickedSlot<Plan> at{{row_, columns_[i], 0}};
+      offer(Order::key_of(value_at_(at).element[0], at.column));
     }
     ptx::block_barrier();
     if (thread_ == 0) shared_.listed = 0;
@@ -201,15 +201,21 @@ class Shortlist {
     ptx::block_barrier();
   }
 
-  const Row<Plan>& row_;
-  const Matrix<const T>& x_;
+  const RowIndex row_;
+  ValueAt value_at_;
   const u32 thread_ = ptx::thread_index();
   Shared& shared_ = ptx::shared<Shared>();
-  Key* const keys_ = static_cast<Key*>(ptx::dynamic_shared());
+  Key* const keys_ = reinterpret_cast<Key*>(static_cast<char*>(ptx::dynamic_shared()) + Offset);
   u32* const columns_ = reinterpret_cast<u32*>(keys_ + Plan::capacity);
   Key* const inbox_ = reinterpret_cast<Key*>(columns_ + Plan::capacity);
   Key bar_{1, 0};  // what reaches it may win
   u32 own_best_ = 0;
 };
+
+// `value_at(slot)` gives the row at any one column.
+template <u32 K, bool Smallest, u32 Offset, class Plan, class ValueAt>
+ROWJIT_DEVICE auto open_shortlist(const Row<Plan>& row, ValueAt value_at) {
+  return Shortlist<K, Smallest, Offset, Plan, ValueAt>(row, value_at);
+}
 
 }  // namespace rowjit::device

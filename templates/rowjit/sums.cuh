@@ -26,11 +26,13 @@ struct Sums {
   i64 heads;
   u32 partial_count;  // for each sum and head
   u32 lanes_log2;     // of the threads that add up the partial sums of one column
+  u32 kept[4];        // the sizes of the levels that make up the heads, from the innermost on
 
   ROWJIT_DEVICE bool is_first_launch() const { return rows_before == 0; }
 
-  ROWJIT_DEVICE f32* partial(u32 sum, u32 number, u32 cols) const {
-    return partials + (sum * heads * partial_count + number) * cols;
+  // Of the sum that comes after others with so many columns between them.
+  ROWJIT_DEVICE f32* partial(i64 columns_before, u32 number, u32 cols) const {
+    return partials + (columns_before * heads * partial_count + i64{number} * cols);
   }
 
   template <class Plan>
@@ -40,8 +42,8 @@ struct Sums {
 };
 
 // Calls `visit(row)` for each row of this thread's seat in turn.
-template <class Plan, class T, class Visit>
-ROWJIT_DEVICE void for_each_row(const Rows& rows, const Sums& sums, const Matrix<T>& anchor,
+template <class Plan, class Anchor, class Visit>
+ROWJIT_DEVICE void for_each_row(const Rows& rows, const Sums& sums, const Anchor& anchor,
                                 Visit visit) {
   const auto seats = static_cast<u32>(sums.seats);
   const u32 place = Seat<Plan>::number() - Seat<Plan>::first_in_block();
@@ -66,12 +68,13 @@ ROWJIT_DEVICE void for_each_partial(const Sums& sums, Visit visit) {
 }
 
 // One seat's partial sum of each column. A thread has the same columns in every row, so it needs no
-// barrier. If the row is one tile the sums wait in shared memory, and otherwise in scratch.
-template <class Plan, u32 Index>
+// barrier. If the row is one tile the sums wait in shared memory, from `Offset` bytes on, and
+// otherwise in scratch.
+template <class Plan, i64 ColumnsBefore, u32 Offset>
 class ColumnSum {
  public:
   ROWJIT_DEVICE explicit ColumnSum(const Sums& sums)
-      : sums_(sums), partial_(sums.partial(Index, Seat<Plan>::number(), Plan::cols)) {
+      : sums_(sums), partial_(sums.partial(ColumnsBefore, Seat<Plan>::number(), Plan::cols)) {
     if (Plan::sums_in_shared || sums.is_first_launch())
       for_each_slot([&](At at) { write(at, {}); });
   }
@@ -111,8 +114,8 @@ class ColumnSum {
 
   // Neighbouring threads have neighbouring pieces of 16 bytes, which avoids bank conflicts.
   static ROWJIT_DEVICE f32* shared_piece(u32 piece, u32 thread) {
-    return static_cast<f32*>(ptx::dynamic_shared()) +
-           ((Index * pieces_per_thread + piece) * threads + thread) * piece_width;
+    return static_cast<f32*>(ptx::dynamic_shared()) + Offset / 4 +
+           (piece * threads + thread) * piece_width;
   }
 
   ROWJIT_DEVICE f32* piece_at(const At& at, u32 element) const {
@@ -134,7 +137,7 @@ class ColumnSum {
       const u32 vector = index * Layout<Plan>::threads + threads_before + thread;
       const u32 column = vector * width + i % per_vector * piece_width;
       if (column >= Plan::cols) continue;
-      f32* destination = sums_.partial(Index, partial, Plan::cols) + column;
+      f32* destination = sums_.partial(ColumnsBefore, partial, Plan::cols) + column;
       Vec<float, piece_width> sum{};
       if (!sums_.is_first_launch()) sum = Piece::load(destination).unpack();
 #pragma unroll 4

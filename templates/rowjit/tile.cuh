@@ -63,7 +63,7 @@ struct Slot {
 
   // A shifted row's vectors are aligned in the matrices, and so not in what all rows share.
   template <class T>
-  ROWJIT_DEVICE Vec<float, Width> load(const PerColumn<const T>& values) const {
+  ROWJIT_DEVICE auto load(const PerColumn<const T>& values) const {
     const T* source = values.row(row) + column;
     if constexpr (Plan::margin > 0 && Width > 1 && sizeof(T) > 1) {
       return Packed<T, Width>::load_unchanging_around(source).unpack();
@@ -73,7 +73,13 @@ struct Slot {
     }
   }
 
-  ROWJIT_DEVICE Columns<Width> columns() const { return {column}; }
+  // If `is_needed` is false for all of these columns, it reads nothing.
+  template <AnyPart P, class Needed = bool>
+  ROWJIT_DEVICE auto load(const P& part, Needed is_needed = true) const {
+    return P::values_of(part.template fetch<Width, true>(column, is_needed));
+  }
+
+  ROWJIT_DEVICE Columns<Width> columns(i64 start = 0) const { return {start + column}; }
 
   // The same value in each column.
   template <class T>
@@ -81,8 +87,8 @@ struct Slot {
     return map([&](i64 /*column*/) { return value; }, columns());
   }
 
-  template <class T>
-  ROWJIT_DEVICE void store(const Matrix<T>& matrix, const Vec<float, Width>& values) const {
+  template <class T, class Values>
+  ROWJIT_DEVICE void store(const Matrix<T>& matrix, const Values& values) const {
     const auto packed = Packed<T, Width>::pack(values);
     if constexpr (Plan::piecewise) {
       packed.store_piecewise(matrix.row(row) + column);
@@ -95,10 +101,9 @@ struct Slot {
     }
   }
 
-  template <class T>
-  ROWJIT_DEVICE void store(const PerGroup<T>& groups, float value) const {
-    if (column % group_columns != 0) return;
-    store_element(groups.row(row) + column / group_columns, value);
+  template <AnyPart P, class Values>
+  ROWJIT_DEVICE void store(const P& part, const Values& values) const {
+    part.store(column, values);
   }
 };
 
@@ -108,14 +113,31 @@ using VectorSlot = Slot<Plan, Plan::vector_width>;
 template <class Plan>
 using LooseSlot = Slot<Plan, 1, true>;
 
-// A pick may come before the first fence, so it cannot take any memory to be unchanging.
-template <class Plan>
-struct PickedSlot : Slot<Plan, 1> {
+// Any thread's look at any columns, which it loads there and then. That may come before the first
+// fence, so it cannot take any memory to be unchanging.
+template <class Plan, u32 Width = 1>
+struct PickedSlot : Slot<Plan, Width> {
   template <class T>
-  ROWJIT_DEVICE Vec<float, 1> load(const Strided<const T>& operand) const {
+  ROWJIT_DEVICE auto load(const Strided<const T>& operand) const {
     return this->load_plainly(operand).unpack();
   }
+
+  template <AnyPart P, class Needed = bool>
+  ROWJIT_DEVICE auto load(const P& part, Needed is_needed = true) const {
+    return P::values_of(part.template fetch<Width, false>(this->column, is_needed));
+  }
 };
+
+// The disguise makes the next pass unpack anew. Without it, the compiler would keep this pass's
+// floats for that one, in twice the registers. After the last pass it is dead code. A few floats
+// are better kept.
+template <class Plan, class Vector>
+ROWJIT_DEVICE void disguise(Vector& packed) {
+  if constexpr (Plan::vectors_per_thread * Plan::vector_width > 16) {
+#pragma unroll
+    for (u32& word : packed.bits.word) word = ptx::disguise(word);
+  }
+}
 
 // One thread's share of a tile of one operand. It stays packed, to take as few registers as it can.
 template <class Plan, class T>
@@ -126,16 +148,10 @@ struct Registers {
   ROWJIT_DEVICE auto& packed(const VectorSlot<Plan>& at) { return vectors[at.index]; }
   ROWJIT_DEVICE auto& packed(const LooseSlot<Plan>& at) { return loose[at.index]; }
 
-  // The disguise makes the next pass unpack anew. Without it, the compiler would keep this pass's
-  // floats for that one, in twice the registers. After the last pass it is dead code. A few
-  // floats are better kept.
   template <class At>
   ROWJIT_DEVICE auto operator[](const At& at) {
     const auto values = packed(at).unpack();
-    if constexpr (Plan::vectors_per_thread * Plan::vector_width > 16) {
-#pragma unroll
-      for (u32& word : packed(at).bits.word) word = ptx::disguise(word);
-    }
+    disguise<Plan>(packed(at));
     return values;
   }
 };
@@ -205,6 +221,12 @@ struct Tile {
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const PerColumn<const T>& values) const {
     return gather<T>([&](auto at) { return at.load_plainly(values); });
+  }
+
+  // The same for a part, but only the vectors that have a column where `is_needed(slot)` holds.
+  template <AnyPart P, class... Needed>
+  ROWJIT_DEVICE auto load(const P& part, Needed... is_needed) const {
+    return part.load(*this, is_needed...);
   }
 
   // To save registers, ptxas would sink each load to its use, at up to a third of the bandwidth.

@@ -1,20 +1,21 @@
-// Top-k. Each of a row's first k threads ends with one winner, the best in the first.
+// Top-k. Of a whole row, each of its first k threads ends with one winner, the best in the first.
 //
 // Every element has a Key of its own, so the result does not depend on who finds what first.
 #pragma once
 
-#include "rowjit/exchange.cuh"
+#include "rowjit/kept.cuh"
 #include "rowjit/reductions.cuh"
-#include "rowjit/row.cuh"
 
 namespace rowjit::device {
 
 // To take the smallest is to take the largest of the negatives, with NaN last.
-template <class Plan>
-struct Ranking {
+template <bool Smallest>
+struct Winner {
+  Key key;
+
   template <class Values>
   static ROWJIT_DEVICE auto oriented(Values values) {
-    if constexpr (Plan::smallest) {
+    if constexpr (Smallest) {
       return 0.0F - values;
     } else {
       return values;
@@ -22,9 +23,14 @@ struct Ranking {
   }
 
   static ROWJIT_DEVICE u32 order_of(float oriented) {
-    return Key::order_of(oriented, Plan::smallest ? 0 : ~0U);
+    return Key::order_of(oriented, Smallest ? 0 : ~0U);
   }
-  static ROWJIT_DEVICE float value_of(Key key) { return oriented(key.value()); }
+  static ROWJIT_DEVICE Key key_of(float value, i64 column) {
+    return Key::of(order_of(oriented(value)), column);
+  }
+
+  ROWJIT_DEVICE i64 column() const { return key.column(); }
+  ROWJIT_DEVICE float value() const { return oriented(key.value()); }
 };
 
 // These two number a thread's elements as Tile::column_of does.
@@ -37,31 +43,21 @@ ROWJIT_DEVICE u32 first_element_of(const Slot<Plan, Width, Loose>& at) {
   return (Loose ? Plan::vectors_per_thread * Plan::vector_width : 0) + at.index * Width;
 }
 
-// Within its block, if the row is shared by several.
-template <class Plan>
-ROWJIT_DEVICE u32 winner_number() {
-  return ptx::thread_index() % Plan::threads_per_row;
-}
-
-// For a row that one warp holds: k times, the best key that is left.
-template <class Plan, class T>
-ROWJIT_DEVICE Key pick_one_by_one(const Row<Plan>& row, const Matrix<const T>& x) {
-  const auto tile = row.tile();
-  auto x_tile = tile.load(x);
-  tile.loaded();
+// For a row that one warp holds: k times, the best key that is left. `values(slot)` gives the row.
+template <u32 K, bool Smallest, class Plan, class Values>
+ROWJIT_DEVICE Winner<Smallest> top_within_warp(const Tile<Plan>& tile, Values values) {
   Key keys[elements_per_thread<Plan>];
   tile.for_each([&](auto at) {
-    const auto values = Ranking<Plan>::oriented(x_tile[at]);
+    const auto own = values(at);
 #pragma unroll
     for (u32 i = 0; i < width_of<decltype(at.columns())>; ++i) {
-      keys[first_element_of(at) + i] =
-          Key::of(Ranking<Plan>::order_of(values.element[i]), at.column + i);
+      keys[first_element_of(at) + i] = Winner<Smallest>::key_of(own.element[i], at.column + i);
     }
   });
 
   Key own;
 #pragma unroll 1
-  for (u32 round = 0; round < Plan::k; ++round) {
+  for (u32 round = 0; round < K; ++round) {
     Key best;
 #pragma unroll
     for (const Key key : keys) best = better(best, key);
@@ -73,43 +69,66 @@ ROWJIT_DEVICE Key pick_one_by_one(const Row<Plan>& row, const Matrix<const T>& x
     }
 #pragma unroll
     for (Key& key : keys) key = key.low == best.low ? Key{} : key;
-    if (round == winner_number<Plan>()) own = best;
+    if (round == Seat<Plan>::thread_in_block()) own = best;
   }
-  return own;
+  return {own};
 }
 
+// Lets all of a row's threads see the winners. The whole block must call this.
+template <class Plan, class T, u32 K, u32 Offset>
+ROWJIT_DEVICE void share_winners(const Kept<Plan, T, K, Offset>& winners, T own) {
+  if (Seat<Plan>::thread_in_block() < K) winners[Seat<Plan>::thread_in_block()] = own;
+  seat_barrier<Plan>();
+}
+
+// Leaves the k winners of each group in `winners`. The whole block must call this.
+template <u32 K, bool Smallest, u32 Group, class Plan, class Winners, class Values>
+ROWJIT_DEVICE void top_of_groups(const Row<Plan>& row, const Winners& winners, Values values) {
+  using Team = Teams<Plan, Group, 8>;
+  constexpr u32 groups = Plan::cols / Group;
+  constexpr u32 each = (Group - 1) / Team::lanes + 1;
+  // A lane with more keys than this works them out again in each round.
+  constexpr bool holds_keys = each <= 32;
+
+#pragma unroll 1
+  for (u32 first = 0; first < groups; first += Team::count) {
+    const u32 group = first + Team::own();
+    const auto key_at = [&](u32 i) {
+      const u32 offset = i * Team::lanes + Team::lane();
+      if (group >= groups || offset >= Group) return Key{};
+      const PickedSlot<Plan> at{{row.index(), group * Group + offset, 0}};
+      return Winner<Smallest>::key_of(values(at).element[0], at.column);
+    };
+    Key keys[holds_keys ? each : 1];
+    if constexpr (holds_keys) {
+#pragma unroll
+      for (u32 i = 0; i < each; ++i) keys[i] = key_at(i);
+    }
+    Key last;
+#pragma unroll 1
+    for (u32 round = 0; round < K; ++round) {
+      Key best;
+      const auto offer = [&](Key key) {
+        best = round == 0 || key < last ? better(best, key) : best;
+      };
+      if constexpr (holds_keys) {
+#pragma unroll
+        for (const Key key : keys) offer(key);
+      } else {
+#pragma unroll 4
+        for (u32 i = 0; i < each; ++i) offer(key_at(i));
+      }
+      last = warp_merge<Team::lanes>(ArgMax{}, best);
+      if (group < groups && Team::lane() == 0) winners[group * K + round] = {last};
+    }
+  }
+  seat_barrier<Plan>();
+}
+
+// For the exchanges after a selection that a cluster has left to its first block.
 template <class Plan>
 struct WithinBlock : Plan {
   static constexpr u32 cluster = 1;
 };
-
-// Over a block's winners. Every thread of the block must call these two.
-
-template <class Plan>
-ROWJIT_DEVICE float softmax_of_winners(float value) {
-  MaxSumExp exponentials{1};
-  if (winner_number<Plan>() < Plan::k) exponentials.add(Vec<float, 1>{value});
-  Exchange<WithinBlock<Plan>, 1, MaxSumExp>().all_reduce(exponentials);
-  return exp(value - exponentials.state.max) / exponentials.state.sum;
-}
-
-template <class Plan>
-ROWJIT_DEVICE float sum_of_winners(float value) {
-  Sum total{{winner_number<Plan>() < Plan::k ? value : 0}};
-  Exchange<WithinBlock<Plan>, 1, Sum>().all_reduce(total);
-  return total.state.value;
-}
-
-// Fills the row with zeros, and then has each thread that `has_winner` store its value.
-template <class Plan, class T>
-ROWJIT_DEVICE void scatter(const Row<Plan>& row, const Matrix<T>& dx, bool has_winner, i64 column,
-                           float value) {
-  if (!row.is_spare()) {
-    row.stream([&](auto tile) { tile.for_each([&](auto at) { at.store(dx, at.spread(0.0F)); }); });
-  }
-  row_barrier<Plan>();
-  if (has_winner && column >= 0 && column < Plan::cols)
-    store_element(dx.row(row.tile().row) + column, value);
-}
 
 }  // namespace rowjit::device

@@ -30,8 +30,8 @@ ROWJIT_DEVICE float block_sum(i64 count, Term term) {
 }
 
 // Adds up `term(row)` over this launch's rows, into sums.early.
-template <class Plan, class T, class Term>
-ROWJIT_DEVICE void sum_early(const Sums& sums, u32 sum, const Rows& rows, const Matrix<T>& anchor,
+template <class Plan, class Anchor, class Term>
+ROWJIT_DEVICE void sum_early(const Sums& sums, u32 sum, const Rows& rows, const Anchor& anchor,
                              Term term) {
   const float total = block_sum<small_kernel_threads<Plan>, 8>(
       rows.count, [&](i64 row) { return term(Row<Plan>(rows, anchor, static_cast<u32>(row))); });
@@ -50,33 +50,117 @@ ROWJIT_DEVICE void store(const Scalar<T>& scalar, float value) {
   if (ptx::block_index() == 0 && ptx::thread_index() == 0) store_element(scalar.data, value);
 }
 
-// Adds up the partial sums of one column sum. The sums take the grid's blocks in turn. A thread
-// takes a piece of neighbouring columns, and shares that with a few others if there are many terms.
+// An output that has all the heads, each with a whole row of `Cols`. The partial sums of one round
+// of heads then make one long row, as it does.
+template <u32 Cols, class T>
+struct AllHeads {
+  const Sums& sums;
+  T* data;
+
+  ROWJIT_DEVICE i64 length() const { return sums.heads * Cols; }
+  ROWJIT_DEVICE u32 terms() const { return sums.partial_count; }
+  ROWJIT_DEVICE u32 lanes_log2() const { return sums.lanes_log2; }
+  ROWJIT_DEVICE i64 source(u32 term, i64 element) const { return term * length() + element; }
+  ROWJIT_DEVICE T* destination(i64 element) const { return data + element; }
+};
+
 template <class Plan, class T>
-ROWJIT_DEVICE void sum_partials(const Sums& sums, u32 sum, const PerColumn<T>& output,
+ROWJIT_DEVICE AllHeads<Plan::cols, T> all_heads(const Sums& sums, const Strided<T>& output) {
+  return {sums, output.data};
+}
+
+// Any other: every `step`-th column from `start` on, of an output that may lack some of the levels
+// that make up the heads. It adds those up too.
+template <u32 Cols, class T>
+struct SomeHeads {
+  const Sums& sums;
+  const Strided<T>& output;
+  u32 start;
+  u32 step;
+
+  ROWJIT_DEVICE i64 stride(u32 level) const { return output.stride[row_levels - 1 - level]; }
+
+  // Along the levels that it has, or along the others.
+  ROWJIT_DEVICE u32 heads(bool are_own) const {
+    u32 count = 1;
+#pragma unroll
+    for (u32 i = 0; i < row_levels; ++i) count *= (stride(i) != 0) == are_own ? sums.kept[i] : 1;
+    return count;
+  }
+
+  ROWJIT_DEVICE i64 length() const { return i64{heads(true)} * Cols; }
+  ROWJIT_DEVICE u32 terms() const { return sums.partial_count * heads(false); }
+
+  // src/runtime/scratch.cpp has its host twin.
+  ROWJIT_DEVICE u32 lanes_log2() const {
+    u32 log2 = 0;
+    while (log2 < 5 && 8U << log2 < terms()) ++log2;
+    return log2;
+  }
+
+  ROWJIT_DEVICE i64 source(u32 term, i64 element) const {
+    auto own = static_cast<u32>(element / Cols);
+    // The usual cases need no division by the sizes of levels.
+    if (heads(true) == 1 || heads(false) == 1) return term * length() + element;
+    i64 head = 0;
+    i64 weight = 1;
+#pragma unroll
+    for (u32 i = 0; i < row_levels; weight *= sums.kept[i++]) {
+      const u32 rest = stride(i) != 0 ? own : term;
+      head += rest % sums.kept[i] * weight;
+      own = stride(i) != 0 ? rest / sums.kept[i] : own;
+      term = stride(i) != 0 ? term : rest / sums.kept[i];
+    }
+    return (term * weight + head) * Cols + element % Cols;
+  }
+
+  ROWJIT_DEVICE T* destination(i64 element) const {
+    auto own = static_cast<u32>(element / Cols);
+    i64 offset = start + element % Cols * step;
+#pragma unroll
+    for (u32 i = 0; i < row_levels; ++i) {
+      if (stride(i) == 0) continue;
+      offset += own % sums.kept[i] * stride(i);
+      own /= sums.kept[i];
+    }
+    return output.data + offset;
+  }
+};
+
+template <class Plan, class T>
+ROWJIT_DEVICE SomeHeads<Plan::cols, T> some_heads(const Sums& sums, const Strided<T>& output,
+                                                  u32 start = 0, u32 step = 1) {
+  return {sums, output, start, step};
+}
+
+// Adds up the partial sums for one output. The outputs take the grid's blocks in turn. A thread
+// takes a piece of neighbouring columns, and shares that with a few others if there are many terms.
+template <class Plan, class Heads>
+ROWJIT_DEVICE void sum_partials(u32 turn, i64 columns_before, const Heads& output,
                                 float of_no_rows = 0) {
   constexpr u32 threads = small_kernel_threads<Plan>;
   constexpr u32 width = sum_piece_width<Plan>;
   constexpr u32 batch = 8;
   using Piece = Packed<f32, width>;
-  if (ptx::block_index() % Plan::column_sums != sum) return;
+  if (ptx::block_index() % Plan::summed_outputs != turn) return;
 
-  // The partial sums of one round of heads make one long row.
-  const i64 length = sums.heads * Plan::cols;
-  const u32 lanes = 1 << sums.lanes_log2;
-  const u32 columns = threads * width >> sums.lanes_log2;
+  const Sums& sums = output.sums;
+  const i64 length = output.length();
+  const u32 count = output.terms();
+  const u32 lanes = 1 << output.lanes_log2();
+  const u32 columns = threads * width >> output.lanes_log2();
   const u32 lane = ptx::thread_index() * lanes / threads;
-  const i64 first = i64{ptx::block_index() / Plan::column_sums} * columns;
+  const i64 first = i64{ptx::block_index() / Plan::summed_outputs} * columns;
   const i64 column = first + (ptx::thread_index() * width & (columns - 1));
 
   Vec<float, width> own{};
-  const f32* partial = sums.partial(sum, 0, Plan::cols) + lane * length + column;
+  const f32* partials = sums.partial(columns_before, 0, Plan::cols);
 #pragma unroll 1
-  for (u32 round = lane; round < sums.partial_count && column < length;) {
+  for (u32 round = lane; round < count && column < length;) {
     Piece pieces[batch]{};
 #pragma unroll
-    for (u32 i = 0; i < batch; ++i, round += lanes, partial += lanes * length) {
-      if (round < sums.partial_count) pieces[i] = Piece::load(partial);
+    for (u32 i = 0; i < batch; ++i, round += lanes) {
+      if (round < count) pieces[i] = Piece::load(partials + output.source(round, column));
     }
     Vec<float, width> terms = pieces[0].unpack();
 #pragma unroll
@@ -95,7 +179,7 @@ ROWJIT_DEVICE void sum_partials(const Sums& sums, u32 sum, const PerColumn<T>& o
       const u32 place = each * columns + i;
       total += ptx::as_float(by_lane[place / width].bits.word[place % width]);
     }
-    store_element(output.data + first + i, total);
+    store_element(output.destination(first + i), total);
   }
   ptx::block_barrier();
 }

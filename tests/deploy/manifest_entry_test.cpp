@@ -62,7 +62,7 @@ struct RoundTrip {
     REQUIRE(std::ranges::count(covered, Spec::of(other)) == 1);
 
     // Precompiling asks for smaller and smaller clusters, until it gets none.
-    const Schedule schedule(spec.operation->program(spec.signature));
+    const Schedule schedule = spec.schedule();
     for (Spec each : covered) {
       while (each.problem.max_cluster > 0) {
         const int cluster = make_plan(schedule, each.problem).cluster;

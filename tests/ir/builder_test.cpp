@@ -18,8 +18,8 @@ ProgramBuilder builder() {
 TEST_CASE("a node with no derivative is an error") {
   ProgramBuilder p = builder();
   const Value x = p.input("x");
-  for (const Value y : {group_max(x), sum_over_rows(x), row_entropy(x, p.constant(1)).entropy,
-                        row_max_sum_exp(x, row_max(x)).sum, row_sum(pick(x, top(x, 2, false)))}) {
+  for (const Value y : {sum_over_rows(x), row_entropy(x, p.constant(1)).entropy,
+                        row_max_sum_exp(x, row_max(x)).sum}) {
     Gradients gradients;
     gradients.seed(y, p.constant(1));
     CHECK_THROWS_WITH(gradients.propagate(), containing("has no derivative"));
@@ -50,13 +50,13 @@ TEST_CASE("a value varies along the axes of all that it is made from") {
   CHECK(peak.axes() == Axis::row);
   CHECK((p.column_index() * 2).axes() == Axis::column);
   CHECK((p.column_index() * peak).axes() == Extent::matrix);
-  CHECK((group_max(x) * peak).axes() == Extent::per_group);
-  CHECK((group_max(x) * p.column_index()).axes() == Extent::matrix);
+  CHECK((row_max(x, Size(128)) * peak).width() == Size::cols() / 128);
+  CHECK_THROWS_WITH(row_max(x, Size(128)) * x, containing("cols / 128 columns meets one of cols"));
   CHECK(broadcast(Axis::row, p.column_index()).axes() == Extent::matrix);
   CHECK(broadcast(Axis::row, x) == x);
   const Value columns = top(x, 2, false);
-  CHECK((pick(x, columns) / peak).axes() == Extent::per_winner);
-  CHECK(scatter(pick(x, columns), columns, 2).axes() == Extent::matrix);
+  CHECK((pick(x, columns) / peak).width() == Size(2));
+  CHECK(scatter(pick(x, columns), columns, Size::cols()).axes() == Extent::matrix);
   CHECK(sum_over_rows(x).axes() == Axis::column);
   CHECK(sum_over_rows(peak).axes().empty());
 }

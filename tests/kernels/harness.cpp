@@ -21,13 +21,20 @@ constexpr std::byte poison{0xff};
 
 // A tensor in the middle of a poisoned buffer.
 struct Tensor {
-  Tensor(const Operand& operand, const Shape& x, std::int64_t k, const Layout& layout)
-      : operand(operand), dtype(*operand.dtype), strides(layout.strides) {
-    const bool by_column = detail::varies_by_column(operand.extent);
-    if (detail::varies_by_row(operand.extent)) shape.assign(x.begin(), x.end() - 1);
-    if (layout.is_per_head) shape.push_back(x[x.size() - 2]);
-    row_length = detail::row_length(operand.extent, x.back(), k);
-    if (by_column) shape.push_back(row_length);
+  Tensor(const Operand& operand, const Case& test, std::int64_t length, const Layout& layout)
+      : operand(operand), dtype(*operand.dtype), strides(layout.strides), row_length(length) {
+    const Shape rows(test.shape.begin(), test.shape.end() - 1);
+    if (operand.form != nullptr) {
+      for (const std::string& axis : operand.form->axes) {
+        std::ranges::copy(axis == detail::any_axes ? rows : Shape{test.axes.at(axis)},
+                          std::back_inserter(shape));
+      }
+    } else if (detail::varies_by_row(operand.extent) && test.axes.empty()) {
+      shape = rows;
+    }
+    if (layout.is_per_head) shape.push_back(rows.back());
+    if (!layout.leading.empty()) shape = layout.leading;
+    if (detail::varies_by_column(operand.extent)) shape.push_back(row_length);
 
     positions.resize(std::accumulate(shape.begin(), shape.end(), 1L, std::multiplies()));
     std::iota(positions.begin(), positions.end(), 0);
@@ -128,9 +135,9 @@ class Trial {
   void add_tensor(const Operand& operand) {
     const std::string& name = operand.name;
     const Layout layout = test_.layouts.contains(name) ? test_.layouts.at(name) : Layout{};
-    const auto selection = detail::selection_in(program_);
-    const int k = selection ? selection->k : 0;
-    Tensor& tensor = tensors_.try_emplace(name, operand, test_.shape, k, layout).first->second;
+    const std::int64_t length =
+        program_.width_of(&operand - program_.operands.data()).at(test_.shape.back());
+    Tensor& tensor = tensors_.try_emplace(name, operand, test_, length, layout).first->second;
     if (operand.role == Role::input) {
       tensor.fill(test_.values.contains(name) ? test_.values.at(name)
                                               : random_values(tensor, test_.shape.back()),
@@ -165,8 +172,7 @@ class Trial {
         arguments_at([](Tensor& tensor) { return tensor.memory.get(); });
     if (test_.drops_last_column) drop_last_column(arguments);
     const std::size_t bytes =
-        detail::ScratchLayout(detail::Schedule(program_).sum_counts(), operation_.bind(arguments))
-            .bytes();
+        detail::ScratchLayout(detail::sum_counts_of(program_), operation_.bind(arguments)).bytes();
     const std::vector<std::byte> garbage(bytes + guard_bytes, poison);
     std::vector<bool> allowed(bytes, true);
     allowed.resize(garbage.size());

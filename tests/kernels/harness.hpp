@@ -36,6 +36,7 @@ struct Layout {
   std::int64_t offset = 0;   // in elements past a 256-byte boundary
   Shape strides{};           // empty if contiguous
   bool is_per_head = false;  // for a per-column tensor
+  Shape leading{};           // or any other axes that it is to have
 };
 
 struct Case {
@@ -54,6 +55,10 @@ struct Case {
   std::int64_t first_row = 0;  // the random values are those of a batch from this row on
   const detail::Operation* custom = nullptr;  // instead of `op`
   bool drops_last_column = false;             // plants a fault: the kernel sees one column fewer
+
+  // The sizes of a formula's named axes. In `shape`, those before the last stand for `rows`, and
+  // the last is cols.
+  std::map<std::string, std::int64_t> axes{};
 };
 
 struct Outcome {

@@ -46,7 +46,7 @@ TEST_CASE("an error gives the line, the column and the cause") {
       {"out y = x\ny = y * 2", "3:1: y is an output already"},
       {"in a: i64 = 1e30", "2:4: a is an integer, but its default is 1e+30"},
       {"in scratch", "2:4: scratch is the name of"},
-      {"in a[cols, rows]", "2:5: a shape must be"},
+      {"in a[cols, rows]", "2:12: the row's own axis, cols, must come last"},
       {"in a[rows]: bf61", "2:13: unknown dtype 'bf61'; did you mean 'bf16'?"},
       {"in a[rows] = 1", "2:12: only a scalar can have a default"},
       {"in a[rows]?", "2:12: expected '=', and the value for a call that leaves it out"},
@@ -57,7 +57,6 @@ TEST_CASE("an error gives the line, the column and the cause") {
       {"in a[rows]?: i64 = 0.5", "2:4: a is an integer, but its default is not"},
       {"out y[rows]? = t", "2:12: expected '=', but found '?'"},
       {"in a: i64 = 0.5", "2:4: a is an integer, but its default is 0.5"},
-      {"in a[cols]: i64", "2:4: only a per-row input or a scalar can be i64"},
       {"out y = late\nin late", "2:9: unknown name 'late'"},
       {"out y = pick(x, t)", "2:9: the column of a pick must be an integer"},
       {"out y = pick(x, col)", "2:9: the column of a pick must be the same along the row"},
@@ -98,7 +97,7 @@ TEST_CASE("each limit is reached, and one more is refused") {
   expect_limit(64, [](int n) { return "out " + repeated("y", n) + " = x"; });
   expect_limit(500, [](int n) { return "out y = x" + repeated(" * x", n); });
   expect_limit(500, [](int n) { return repeated("x = x * x\n", n) + "out y = x"; });
-  expect_limit(16, [&](int n) { return numbered(n - 4, "in a#[rows, cols]\nx = x * a#\n"); });
+  expect_limit(32, [&](int n) { return numbered(n - 4, "in a#[rows, cols]\nx = x * a#\n"); });
   expect_limit(24, [&](int n) { return numbered(n, "t = t + sum(x * #)\n"); });
   expect_limit(8, [&](int n) { return numbered(n, "x = x / max(x)\n"); });
   expect_limit(8, [&](int n) { return numbered(n, "out c# = sum_rows(x * #)\n"); });

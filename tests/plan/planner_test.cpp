@@ -1,4 +1,5 @@
 #include "plan/planner.hpp"
+#include "plan/shared_memory.hpp"
 
 #include <bit>
 #include <set>
@@ -45,7 +46,7 @@ TEST_CASE("a default plan keeps to its target's limits") {
   testing::RandomRequests requests(3);
   for (int i = 0; i < 600; ++i) {
     Spec spec = Spec::of(requests.next(24));
-    const Schedule schedule(spec.operation->program(spec.signature));
+    const Schedule schedule = spec.schedule();
     for (const Target& target : all_targets()) {
       const KernelPlan plan = make_plan(schedule, spec.on(target).problem);
       CAPTURE(schedule.program.name, spec.problem.cols, target.name);
@@ -71,7 +72,7 @@ TEST_CASE("an invariant plan deals out the columns alike, whatever else differs"
     request.batch_invariant = true;
     Spec spec = Spec::of(request);
     spec.problem.spills = requests.below(7);
-    const Plan plan = make_plan(Schedule(spec.operation->program(spec.signature)), spec.problem);
+    const Plan plan = make_plan(spec.schedule(), spec.problem);
     INFO(testing::summary_of(request));
     REQUIRE(is_sound(plan, request.cols));
     REQUIRE(plan.alignment != Alignment::shifted);

@@ -10,7 +10,7 @@ namespace rowjit::detail {
 namespace {
 
 // As Rows::locate does it on the device.
-std::uint32_t outer_of(const RowsParameter& rows, std::uint32_t row) {
+std::uint32_t outer_of(const LevelParameter& rows, std::uint32_t row) {
   return (static_cast<std::uint32_t>(std::uint64_t{row} * rows.multiplier >> 32) + row) >>
          rows.shift;
 }
@@ -20,7 +20,7 @@ TEST_CASE("the multiplier divides exactly") {
   int wrong = 0;
   for (int i = 0; i < 20000; ++i) {
     const std::uint32_t divisor = std::max<std::uint32_t>(1, random() >> (1 + random() % 31));
-    const RowsParameter rows = rows_parameter(1, divisor);
+    const LevelParameter rows = level_parameter(divisor);
     const std::uint32_t multiple = (random() >> 1) / divisor * divisor;
     for (const std::uint32_t row : {0U, multiple, std::max(multiple, 1U) - 1, 0x7fffffffU}) {
       wrong += outer_of(rows, row) != row / divisor ? 1 : 0;
@@ -55,8 +55,8 @@ TEST_CASE("the launches of a call cover each row once, within the grid's limit")
       for (std::uint32_t row = 0; row < rows.count; ++row) {
         const auto address = [&](int parameter) {
           const auto& tensor = *static_cast<TensorParameter*>(launches.parameters()[parameter]);
-          return tensor.data + 4 * (row / rows.inner_count * tensor.outer_stride +
-                                    row % rows.inner_count * tensor.inner_stride);
+          return tensor.data + 4 * (row / rows.inner[0].size * tensor.strides[0] +
+                                    row % rows.inner[0].size * tensor.strides[1]);
         };
         const std::int64_t index = (address(2) - static_cast<std::byte*>(y.data)) / 4;
         ++visits.at(index);

@@ -58,10 +58,10 @@ std::set<std::string> outputs_of_lone_rows(const detail::Program& program) {
         std::ranges::any_of(node.arguments, [&](auto id) -> bool { return has_sum[id]; }));
   }
   std::set<std::string> names;
-  for (const auto& [index, value] : program.outputs) {
-    const Operand& operand = program.operands[index];
+  for (const detail::Output& output : program.outputs) {
+    const Operand& operand = program.operands[output.operand];
     if (!detail::varies_by_row(operand.extent)) continue;
-    if (!has_sum[value]) names.insert(operand.name);
+    if (!has_sum[output.value]) names.insert(operand.name);
   }
   return names;
 }

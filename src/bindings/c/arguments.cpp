@@ -16,12 +16,11 @@ static_assert(
     dtype_numbered(ROWJIT_BF16) == DType::bf16 && dtype_numbered(ROWJIT_I32) == DType::i32 &&
     dtype_numbered(ROWJIT_I64) == DType::i64 && dtype_numbered(ROWJIT_E4M3) == DType::e4m3 &&
     dtype_numbered(ROWJIT_E5M2) == DType::e5m2 && dtype_numbered(ROWJIT_I8) == DType::i8 &&
-    dtype_numbered(ROWJIT_BOOL) == DType::boolean);
+    dtype_numbered(ROWJIT_BOOL) == DType::boolean && dtype_numbered(ROWJIT_U8) == DType::u8);
 
 View view_of(const rowjit_argument& tensor) {
-  if (tensor.dtype < ROWJIT_F32 || tensor.dtype > ROWJIT_BOOL) {
-    reject("{} has dtype {}; it must be one of ROWJIT_F32 to ROWJIT_BOOL", tensor.name,
-           tensor.dtype);
+  if (tensor.dtype < ROWJIT_F32 || tensor.dtype > ROWJIT_U8) {
+    reject("{} has dtype {}; it must be one of ROWJIT_F32 to ROWJIT_U8", tensor.name, tensor.dtype);
   }
   if (tensor.rank > Dims::max_rank) {
     reject("{} has rank {}; the limit is {}", tensor.name, tensor.rank, Dims::max_rank);

@@ -7,7 +7,9 @@
 
 #include "ir/gradients.hpp"
 #include "ir/values.hpp"
+#include "lang/counts.hpp"
 #include "lang/evaluator.hpp"
+#include "lang/shapes.hpp"
 #include "support/elements.hpp"
 
 namespace rowjit::detail {
@@ -37,12 +39,12 @@ class Names {
 // A dtype that is declared is the only one that will do, but either integer serves for the other.
 Operand declared(std::optional<DType> dtype, Operand operand) {
   if (dtype) operand.dtype = dtype;
-  if (dtype && !is_integer(*dtype)) operand.dtypes = {*dtype};
+  if (dtype && !is_wide_integer(*dtype)) operand.dtypes = {*dtype};
   return operand;
 }
 
 Operand number_operand(const Statement& input) {
-  const bool is_whole = input.dtype && is_integer(*input.dtype);
+  const bool is_whole = input.dtype && is_wide_integer(*input.dtype);
   if (!is_whole && input.dtype.value_or(DType::f32) != DType::f32) {
     fault_at(input.place, "a scalar input is f32 or i64, not {}", name_of(*input.dtype));
   }
@@ -57,36 +59,41 @@ Operand number_operand(const Statement& input) {
   return with_dtype(is_whole ? DType::i64 : DType::f32, number);
 }
 
-Operand input_operand(const Statement& input) {
-  if (!input.extent) return number_operand(input);
-  if (varies_by_column(*input.extent) && input.dtype && is_integer(*input.dtype)) {
-    fault_at(input.place, "only a per-row input or a scalar can be {}", name_of(*input.dtype));
-  }
-  Operand operand = declared(input.dtype, tensor_input(input.name, *input.extent, ""));
-  operand.may_be_shared = input.extent == Extent::per_row;
+Operand input_operand(const Statement& input, const RowAxes& axes) {
+  if (!input.shape) return number_operand(input);
+  Operand operand = declared(input.dtype, axes.shaped({input.name}, input.shape->form));
+  operand.may_be_shared = operand.extent == Extent::per_row && !is_table(operand);
   return input.is_optional() ? usually_absent(operand) : operand;
 }
 
 bool is_float(const Operand& operand) { return operand.dtype.value_or(DType::f32) <= DType::bf16; }
 
-bool can_lead(const Operand& input) {
-  return input.extent == Extent::matrix && input.presence == Presence::required;
+// Whether its shape tells cols.
+bool can_lead(const Statement& input) {
+  if (input.is_optional() || !input.shape || input.shape->rounds_up) return false;
+  const Form& form = input.shape->form;
+  return !form.axes.empty() && form.width && form.width->share() > 0;
 }
 
 // The first matrix comes first. It gives the others their dtype, so a float is preferred.
-std::vector<Operand> inputs_of(const Syntax& syntax) {
+std::vector<Operand> inputs_of(const Syntax& syntax, const RowAxes& axes) {
   std::vector<Operand> inputs;
+  std::vector<std::tuple<bool, int, bool>> ranks;
   for (const Statement& statement : syntax) {
-    if (statement.role == Role::input) inputs.push_back(input_operand(statement));
+    if (statement.role != Role::input) continue;
+    const Operand& input = inputs.emplace_back(input_operand(statement, axes));
+    ranks.emplace_back(!can_lead(statement),
+                       !input.dtype      ? 0
+                       : is_float(input) ? 1
+                                         : 2,
+                       input.extent != Extent::matrix || is_table(input));
   }
-  const auto rank = [](const Operand& operand) {
-    return !can_lead(operand) ? 3 : !operand.dtype ? 0 : is_float(operand) ? 1 : 2;
-  };
-  const auto first = std::ranges::min_element(inputs, {}, rank);
-  if (first == inputs.end() || !can_lead(*first)) {
+  const auto best = std::ranges::min_element(ranks);
+  if (best == ranks.end() || std::get<0>(*best)) {
     fault_at(syntax.empty() ? Place{} : syntax.front().place,
              "a formula needs a matrix input that is not optional, as in: in x[rows, cols]");
   }
+  const auto first = inputs.begin() + (best - ranks.begin());
   std::rotate(inputs.begin(), first, first + 1);
   return inputs;
 }
@@ -94,24 +101,27 @@ std::vector<Operand> inputs_of(const Syntax& syntax) {
 // That of the cast in `out y = i8(x)`.
 std::optional<DType> final_cast(const Statement& output) {
   const Piece& last = output.value.back();
-  for (const DType dtype :
-       {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::i8}) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2,
+                            DType::i8, DType::u8, DType::i32}) {
     if (last.kind == Piece::Kind::call && last.name == name_of(dtype)) return dtype;
   }
   return std::nullopt;
 }
 
-Operand output_operand(const FormulaOutput& output) {
-  Operand operand = tensor_output(output.statement->name, output.extent, "");
+Operand output_operand(const FormulaOutput& output, const RowAxes& axes) {
+  Operand operand = axes.shaped({output.statement->name, Role::output}, output.form);
   const Type type = output.value.type();
-  if (output.extent == Extent::scalar || output.is_count) operand.dtype = DType::f32;
-  if (output.extent == Extent::per_row && type == Type::integer) operand.dtype = DType::i64;
+  if (operand.extent == Extent::scalar || output.is_count) operand.dtype = DType::f32;
+  if ((operand.extent == Extent::per_row && type == Type::integer) ||
+      has_integer_columns(output.value))
+    operand.dtype = DType::i64;
   const auto implied = type == Type::boolean ? DType::boolean : final_cast(*output.statement);
   return declared(output.statement->dtype ? output.statement->dtype : implied, operand);
 }
 
-// Only what passes through a float can have a gradient.
+// Only what passes through a float can have a gradient, and no table that is read.
 bool has_gradient(const Operand& operand) {
+  if (operand.role == Role::input && is_table(operand)) return false;
   return is_float(operand) || operand.dtype == DType::e4m3 || operand.dtype == DType::e5m2;
 }
 
@@ -119,6 +129,8 @@ bool has_gradient(const Operand& operand) {
 Operand gradient_operand(const Operand& operand, std::string name) {
   Operand gradient =
       tensor_output(std::move(name), operand.extent, "the gradient of " + operand.name);
+  gradient.shape = operand.shape;
+  gradient.form = operand.form;
   gradient.presence = operand.is_number() ? Presence::usually_absent : Presence::usually_present;
   if (is_float(operand)) gradient.dtype = operand.dtype;
   if (operand.role == Role::input) {
@@ -130,7 +142,12 @@ Operand gradient_operand(const Operand& operand, std::string name) {
   gradient.role = Role::input;
   // A scalar input would have to be a number on the host.
   if (operand.extent == Extent::scalar) gradient.extent = Extent::per_row;
-  gradient.may_be_shared = gradient.extent == Extent::per_row;
+  gradient.may_be_shared = gradient.extent == Extent::per_row && !is_table(operand);
+  if (is_table(operand)) {
+    Form form = *operand.form;
+    form.is_zero_outside = true;
+    gradient.form = std::make_shared<const Form>(std::move(form));
+  }
   return gradient;
 }
 
@@ -149,9 +166,10 @@ void define_forward(const FormulaOperations& formula, ProgramBuilder& p) {
     p.output(*saved++, total);
     return total;
   };
-  for (const FormulaOutput& output : evaluate_formula(formula.syntax, p, sum)) {
+  for (const FormulaOutput& output : evaluate_formula(formula.syntax, p, sum).outputs) {
     p.output(output.statement->name,
-             output.of_no_rows ? sum_over_rows(output.value, *output.of_no_rows) : output.value);
+             output.of_no_rows ? sum_over_rows(output.value, *output.of_no_rows) : output.value,
+             output.index);
   }
 }
 
@@ -172,11 +190,11 @@ void define_backward(const FormulaOperations& formula, ProgramBuilder& p) {
   };
   Gradients of_totals;
   Gradients of_rows;
-  for (const FormulaOutput& output : evaluate_formula(formula.syntax, p, sum)) {
+  for (const FormulaOutput& output : evaluate_formula(formula.syntax, p, sum).outputs) {
     const auto name = formula.forward.gradients.find(output.statement->name);
     if (name == formula.forward.gradients.end() || !p.has(name->second)) continue;
-    (output.extent == Extent::scalar ? of_totals : of_rows)
-        .seed(output.value, p.input(name->second));
+    const bool is_scalar = output.form.axes.empty() && !output.form.width;
+    (is_scalar ? of_totals : of_rows).seed(output.value, p.input(name->second, output.index));
   }
   of_totals.propagate();
   for (const auto& [term, total] : sums) {
@@ -190,8 +208,8 @@ void define_backward(const FormulaOperations& formula, ProgramBuilder& p) {
     const Value input = p.input(operand.name);
     Value gradient = of_rows.of(input);
     if (of_totals.reach(input)) gradient = gradient + of_totals.of(input) / row_count(p);
-    p.output(formula.forward.gradients.at(operand.name),
-             varies_by_row(operand.extent) ? gradient : sum_over_rows(gradient));
+    const Operand result = gradient_operand(operand, formula.forward.gradients.at(operand.name));
+    p.output(result.name, is_summed(result) ? sum_into(result, gradient) : gradient);
   }
 }
 
@@ -252,7 +270,20 @@ FormulaOperations::FormulaOperations(std::string_view text, const std::string& n
   for (const Statement& statement : syntax) {
     if (statement.role) names.declare(statement);
   }
-  const std::vector<Operand> inputs = inputs_of(syntax);
+  const RowAxes axes(syntax);
+  std::vector<Operand> inputs = inputs_of(syntax, axes);
+  ProgramBuilder trial = builder_with(name, inputs);
+  const auto sum = [&](Value term) {
+    sums.push_back(names.fresh(formatted("saved_sum{}", sums.size() + 1)));
+    return sum_over_rows(term);
+  };
+  const Evaluation evaluation = evaluate_formula(syntax, trial, sum);
+  // What several rows read is in the caches, as a weight is.
+  for (Operand& input : std::span(inputs).subspan(1)) {
+    const bool is_shared = is_table(input) && !evaluation.streamed_tables.contains(input.name);
+    if (is_shared && input.extent == Extent::matrix) input.extent = Extent::per_column;
+  }
+
   forward = {{name, "a formula", inputs}, [this](ProgramBuilder& p) { define_forward(*this, p); }};
   backward = {{name + "_backward", "the gradients of a formula", inputs},
               [this](ProgramBuilder& p) { define_backward(*this, p); }};
@@ -260,14 +291,18 @@ FormulaOperations::FormulaOperations(std::string_view text, const std::string& n
   forward.formula_id = id;
   backward.formula_id = id + "_backward";
 
-  ProgramBuilder trial = builder_with(name, inputs);
-  const auto sum = [&](Value term) {
-    sums.push_back(names.fresh(formatted("saved_sum{}", sums.size() + 1)));
-    return sum_over_rows(term);
-  };
-  for (const FormulaOutput& output : evaluate_formula(syntax, trial, sum)) {
-    forward.operands.push_back(output_operand(output));
+  if (!evaluation.rules.all().empty()) {
+    forward.require_fit =
+        backward.require_fit = [name, rules = evaluation.rules.all()](std::int64_t cols) {
+          for (const Rule& rule : rules) {
+            if (rule.holds_at(cols)) continue;
+            reject("{}:{}:{}: {}, but cols is {}", name, rule.place.line, rule.place.column,
+                   rule.need, cols);
+          }
+        };
   }
+  for (const FormulaOutput& output : evaluation.outputs)
+    forward.operands.push_back(output_operand(output, axes));
   if (forward.operands.size() == inputs.size()) {
     fault_at(syntax.back().place, "a formula needs an output, as in: out y = x");
   }

@@ -98,6 +98,8 @@ inline u32 shuffle_first(u32 word, u32 lanes) {
   return shuffle(word, thread_index() % 32 / lanes * lanes);
 }
 
+inline void warp_barrier() { shuffle_xor(0, 0); }
+
 inline u32 warp_max(u32 word) {
   for (u32 distance = 16; distance > 0; distance /= 2) {
     const u32 other = shuffle_xor(word, distance);

@@ -1,0 +1,97 @@
+#include "codegen/kept.hpp"
+
+#include "plan/shared_memory.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+struct KeptWriter {
+  const Schedule& schedule;
+  const KernelPlan& plan;
+  NodeId id;
+  Expressions& expressions;
+  Passes& passes;
+  Lines& out;
+
+  const Node& node = schedule.program.nodes[id];
+  const Pass& pass = schedule.inner_passes.at(id);
+  const std::string name = expressions.names().variable(id);
+  const std::int64_t width = schedule.width_of(pass.results.front());
+  const std::int64_t offset = column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan, id);
+
+  std::string row() const { return row_name(schedule, *schedule.domain_of(pass.results.front())); }
+
+  void write_scatter() const {
+    out.open("const Scattered<Plan, {}, {}> {}(row, [&](auto at, auto take) {{", width, offset,
+             name);
+    passes.write_body(pass, {}, [&](auto value) { out.add("take({}, {});", value[0], value[1]); });
+  }
+
+  void write_groups() const {
+    const Reduction reduction = node.reduction();
+    const std::string parameters = expressions.parameters_of(id);
+    out.add("const Kept<Plan, {}::State, {}, {}> {};", reduction->cuda.type,
+            kept_states(schedule, plan, id), offset, name + "{}");
+    out.open("reduce_groups<{}>({}, {}, {}{}, [&](auto& group, auto at) {{",
+             node.as<action::Reduce>().by->number(), row(), name, reduction->cuda.type,
+             parameters.empty() ? "{}" : parameters);
+    passes.write_body(pass, {}, [&](auto value) {
+      out.add("group.add({});", join({value, value + reduction->operands()}, ", "));
+    });
+  }
+
+  void write_top() const {
+    const auto& [k, smallest, by] = node.as<action::Top>();
+    const bool is_shared = !stays_in_registers(schedule, plan, id);
+    if (is_shared)
+      out.add("const Kept<Plan, Winner<{}>, {}, {}> {}{{}};", smallest, schedule.width_of(id),
+              offset, name);
+    if (!plan.selects_together(node)) {
+      out.open("top_of_groups<{}, {}, {}>({}, {}, [&](auto at) {{", k, smallest,
+               by ? by->number() : width, row(), name);
+      return passes.write_return(pass);
+    }
+    const std::string own = is_shared ? expressions.names().claim(name + "_own") : name;
+    if (plan.selecting == KernelPlan::Selecting::by_shortlist) {
+      write_shortlist(own);
+    } else {
+      passes.write_tiles(pass, "", {}, [&](const std::string& tile, const Tiles& tiles) {
+        out.open("const auto {} = top_within_warp<{}, {}>({}, [&](auto at) {{", own,
+                 node.as<action::Top>().k, node.as<action::Top>().smallest, tile);
+        passes.write_return(pass, tiles);
+      });
+    }
+    if (is_shared) out.add("share_winners({}, {});", name, own);
+  }
+
+  void write_shortlist(const std::string& winner) const {
+    const auto& top = node.as<action::Top>();
+    const std::string list = expressions.names().claim("shortlist");
+    out.open("auto {} = open_shortlist<{}, {}, {}>({}, [&](auto at) {{", list, top.k, top.smallest,
+             kept_bytes(schedule, plan), row());
+    passes.write_return(pass);
+    passes.write_tiles(pass, "scan", {}, [&](const std::string& tile, const Tiles& tiles) {
+      out.open("{}.sift({}, [&](auto at) {{", list, tile);
+      passes.write_return(pass, tiles);
+    });
+    out.add("const auto {} = {}.select();", winner, list);
+    if (plan.cluster > 1) out.add("if (Seat<Plan>::thread() >= Plan::threads_per_row) return;");
+  }
+};
+
+}  // namespace
+
+void write_kept(const Schedule& schedule, const KernelPlan& plan, NodeId id,
+                Expressions& expressions, Passes& passes, Lines& out) {
+  const KeptWriter writer{schedule, plan, id, expressions, passes, out};
+  const Node& node = writer.node;
+  out.heading(node.is<action::Top>()       ? "Select"
+              : node.is<action::Scatter>() ? "Scatter"
+                                           : "Reduce each group");
+  expressions.declare_invariants(writer.pass);
+  if (node.is<action::Top>()) return writer.write_top();
+  node.is<action::Scatter>() ? writer.write_scatter() : writer.write_groups();
+}
+
+}  // namespace rowjit::detail

@@ -1,0 +1,118 @@
+#include "codegen/passes.hpp"
+
+#include <algorithm>
+
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+
+void Passes::write_loads() {
+  if (is_held()) {
+    for (const Domain& domain : schedule_.domains) {
+      const std::string tile = held_tile(domain);
+      out_.add("const auto {} = {}.tile();", tile, row_name(schedule_, domain));
+      held_.merge(load_tiles(tile, domain.reads.matrices));
+      if (plan_.holds_columns) held_.merge(load_tiles(tile, domain.reads.per_column));
+    }
+    return;
+  }
+  if (plan_.stashed_tiles == 0) return;
+  std::size_t bytes_before = 0;
+  for (const NodeId input : schedule_.reread_matrices) {
+    const std::size_t operand = program_.nodes[input].as<action::Input>().operand;
+    const std::string& parameter = expressions_.parameter(operand);
+    const DType dtype = program_.operands[operand].dtype.value();
+    stashes_[input] = expressions_.names().claim(parameter + "_stash");
+    out_.add("const Stash<Plan, {}, {}> {}({});", element_type(dtype), bytes_before,
+             stashes_[input], parameter);
+    bytes_before += size_of(dtype) * plan_.vector_width;
+  }
+}
+
+void Passes::write_tiles(const Pass& pass, std::string_view loop,
+                         const std::vector<std::string>& more,
+                         const std::function<void(const std::string&, const Tiles&)>& on_tile) {
+  const Domain& domain = *schedule_.domain_of(pass.results.front());
+  expressions_.declare_invariants(pass);
+  if (is_held()) return on_tile(held_tile(domain), held_);
+  out_.open("{}.{}([&](auto tile) {{", row_name(schedule_, domain), loop);
+  const Tiles tiles = load_tiles("tile", pass.reads.matrices);
+  // A fence takes time, and a pass over a selection's winners may load nothing.
+  const auto is_input = [&](NodeId id) { return program_.nodes[id].is<action::Input>(); };
+  if (!tiles.empty() || !pass.groups.empty() || std::ranges::any_of(pass.body, is_input))
+    out_.add("tile.loaded();");
+  on_tile("tile", tiles);
+  out_.close("}}{}{});", more.empty() ? "" : ", ", join(more, ", "));
+}
+
+void Passes::write_sweep(const Pass& pass, const std::vector<std::string>& reductions,
+                         const Use& use, std::string_view condition) {
+  write_tiles(pass, "stream", reductions, [&](const std::string& tile, const Tiles& tiles) {
+    write_local_groups(pass, tile, tiles);
+    out_.open("{}{}.for_each([&](auto at) {{", condition, tile);
+    write_body(pass, tiles, use);
+  });
+}
+
+void Passes::write_body(const Pass& pass, const Tiles& tiles, const Use& use) {
+  use(expressions_.results_of(pass, tiles).begin());
+  out_.close("}});");
+}
+
+void Passes::write_return(const Pass& pass, const Tiles& tiles) {
+  write_body(pass, tiles, [&](auto value) { out_.add("return {};", *value); });
+}
+
+std::string Passes::held_tile(const Domain& domain) const {
+  return &domain == schedule_.domains.data() ? "tile" : formatted("tile{}", domain.cols);
+}
+
+Tiles Passes::load_tiles(const std::string& tile, const std::vector<NodeId>& inputs) {
+  Tiles tiles;
+  for (const NodeId input : inputs) {
+    const Node& node = program_.nodes[input];
+    std::string& name = tile_names_[input];
+    const bool is_first = name.empty();
+    if (is_first)
+      name = expressions_.names().claim(expressions_.parameter(node.as<action::Input>().operand) +
+                                        "_tile");
+    tiles[input] = name;
+    if (const auto stash = stashes_.find(input); stash != stashes_.end()) {
+      out_.add("auto {} = {}.{}(tile);", name, stash->second, is_first ? "load" : "load_again");
+      continue;
+    }
+    const std::string place = expressions_.place_of(input);
+    const std::optional<NodeId> guard = program_.guard_of(node);
+    if (!guard) {
+      out_.add("auto {} = {}.load({});", name, tile, place);
+    } else if (!varies_by_column(program_.nodes[*guard].axes)) {
+      const std::string is_needed = expressions_.row_value(*guard);
+      out_.add("auto {} = {}.load({}, [&](auto) {{ return {}; }});", name, tile, place, is_needed);
+    } else {
+      const Pass condition(program_, {*guard});
+      expressions_.declare_invariants(condition);
+      out_.open("auto {} = {}.load({}, [&](auto at) {{", name, tile, place);
+      write_return(condition);
+    }
+  }
+  return tiles;
+}
+
+void Passes::write_local_groups(const Pass& pass, const std::string& tile, const Tiles& tiles) {
+  for (const NodeId id : pass.groups) {
+    if (is_held() && !held_groups_.insert(id).second) continue;
+    const Node& node = program_.nodes[id];
+    const std::string& name = expressions_.names().variable(id);
+    const std::string parameters = expressions_.parameters_of(id);
+    out_.add("LocalGroups<{0}, {1}, {2}> {3}({2}{4});",
+             plan_name(schedule_, *schedule_.domain_of(id)), node.as<action::Reduce>().by->number(),
+             node.reduction()->cuda.type, name, parameters.empty() ? "{}" : parameters);
+    out_.open("{}.for_each([&](auto at) {{", tile);
+    write_body(schedule_.inner_passes.at(id), tiles, [&](auto value) {
+      out_.add("{}.add(at, {});", name, join({value, value + node.reduction()->operands()}, ", "));
+    });
+    out_.add("{}.merge();", name);
+  }
+}
+
+}  // namespace rowjit::detail

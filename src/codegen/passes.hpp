@@ -1,0 +1,55 @@
+// Writes the loops along a row, and the loads that they need.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "codegen/expressions.hpp"
+
+namespace rowjit::detail {
+
+class Passes {
+ public:
+  // Writes statements with a pass's results, given the first.
+  using Use = std::function<void(std::vector<std::string>::const_iterator)>;
+
+  Passes(const Schedule& schedule, const KernelPlan& plan, Expressions& expressions, Lines& out)
+      : schedule_(schedule), plan_(plan), expressions_(expressions), out_(out) {}
+
+  bool is_held() const { return plan_.storage == Storage::registers; }
+
+  // For a held row, all of its loads but the fence after them. For a streamed one, its stashes.
+  void write_loads();
+
+  // Has `on_tile` write what a pass does with each tile, given that tile's name and its inputs. A
+  // streamed row goes through them by the Row's function `loop`, with any `more` arguments.
+  void write_tiles(const Pass& pass, std::string_view loop, const std::vector<std::string>& more,
+                   const std::function<void(const std::string&, const Tiles&)>& on_tile);
+
+  // A whole sweep, which adds to the named reductions. `condition` goes before its last visit.
+  void write_sweep(const Pass& pass, const std::vector<std::string>& reductions, const Use& use,
+                   std::string_view condition = "");
+
+  // The body of a lambda that takes `at`, and the line that closes it.
+  void write_body(const Pass& pass, const Tiles& tiles, const Use& use);
+  void write_return(const Pass& pass, const Tiles& tiles = {});
+
+ private:
+  std::string held_tile(const Domain& domain) const;
+  Tiles load_tiles(const std::string& tile, const std::vector<NodeId>& inputs);
+  void write_local_groups(const Pass& pass, const std::string& tile, const Tiles& tiles);
+
+  const Schedule& schedule_;
+  const Program& program_ = schedule_.program;
+  const KernelPlan& plan_;
+  Expressions& expressions_;
+  Lines& out_;
+  Tiles held_;
+  std::map<NodeId, std::string> tile_names_;
+  std::map<NodeId, std::string> stashes_;
+  std::set<NodeId> held_groups_;
+};
+
+}  // namespace rowjit::detail

@@ -1,0 +1,31 @@
+// What a plan comes to in each of a schedule's domains. Its own numbers are those of the first, but
+// its vector width is the most elements that any access takes.
+#pragma once
+
+#include "rowjit/plan.hpp"
+#include "schedule/schedule.hpp"
+
+namespace rowjit::detail {
+
+struct DomainPlan {
+  int vector_width;  // columns that a thread works on at a time
+  int vectors_per_thread;
+  bool is_shifted;
+};
+
+// Whether the first domain can have vectors in rows that start anywhere.
+bool can_be_shifted(const Schedule& schedule);
+
+// These two need only the plan's vector width and alignment.
+int vector_width_in(const Schedule& schedule, const Domain& domain, const Plan& plan);
+std::int64_t vectors_in(const Schedule& schedule, const Domain& domain, const Plan& plan);
+
+DomainPlan plan_for(const Schedule& schedule, const Domain& domain, const Plan& plan);
+
+// How many neighbouring threads the largest local group takes, or 0 if there is none.
+int threads_per_group(const Schedule& schedule, const Plan& plan);
+
+// Whether a vector of this part of an operand can move in one access.
+bool is_aligned(const Schedule& schedule, std::size_t operand, Part part, const Plan& plan);
+
+}  // namespace rowjit::detail

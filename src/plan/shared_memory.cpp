@@ -1,0 +1,112 @@
+#include "plan/shared_memory.hpp"
+
+#include <algorithm>
+
+#include "plan/domains.hpp"
+#include "support/arithmetic.hpp"
+#include "support/errors.hpp"
+#include "support/text.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+constexpr int key_bytes = 8;
+constexpr int column_bytes = 4;
+
+std::int64_t to_boundary(std::int64_t bytes) {
+  return divide_up(bytes, vector_bytes) * vector_bytes;
+}
+
+// As in templates/rowjit/kept.cuh.
+std::int64_t bytes_for_each_row(const Schedule& schedule, const KernelPlan& plan, NodeId id) {
+  const Node& node = schedule.program.nodes[id];
+  if (node.is<action::Scatter>())
+    return schedule.width_of(node.arguments[0]) * (key_bytes + column_bytes);
+  if (node.is<action::Top>())
+    return stays_in_registers(schedule, plan, id) ? 0 : schedule.width_of(id) * key_bytes;
+  return kept_states(schedule, plan, id) * node.reduction()->cuda.bytes;
+}
+
+}  // namespace
+
+std::int64_t column_sum_bytes(const Schedule& schedule, const Plan& plan,
+                              std::optional<NodeId> before) {
+  std::int64_t bytes = 0;
+  for (const NodeId sum : schedule.column_sums) {
+    if (plan.storage == Storage::streamed || sum == before) break;
+    const auto [width, vectors, is_shifted] = plan_for(schedule, *schedule.domain_of(sum), plan);
+    // As in templates/rowjit/shifted_sums.cuh.
+    const int more_if_shifted = is_shifted ? vectors + 4 : 0;
+    bytes += std::int64_t{4} * width * plan.rows_per_block *
+             (std::int64_t{vectors} * plan.threads_per_row + more_if_shifted);
+  }
+  return bytes;
+}
+
+std::int64_t kept_bytes(const Schedule& schedule, const KernelPlan& plan,
+                        std::optional<NodeId> before) {
+  std::int64_t bytes = 0;
+  for (const NodeId id : schedule.kept) {
+    if (id == before) break;
+    bytes += to_boundary(bytes_for_each_row(schedule, plan, id) * plan.rows_per_block);
+  }
+  return bytes;
+}
+
+std::int64_t kept_states(const Schedule& schedule, const Plan& plan, NodeId reduction) {
+  return std::max<std::int64_t>(schedule.width_of(reduction), plan.threads_per_row / warp_size);
+}
+
+std::int64_t shortlist_bytes(const Schedule& schedule, const KernelPlan& plan) {
+  if (plan.listed_keys == 0) return 0;
+  const std::int64_t received =
+      plan.cluster > 1 ? plan.cluster * schedule.width_of(schedule.kept.front()) : 0;
+  return column_bytes * std::int64_t{plan.listed_keys} + key_bytes * (plan.listed_keys + received);
+}
+
+int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
+  std::size_t bytes = 0;
+  for (const NodeId id : schedule.reread_matrices) {
+    bytes +=
+        size_of(schedule.program.operands[schedule.program.nodes[id].as<action::Input>().operand]
+                    .dtype.value());
+  }
+  return static_cast<int>(bytes) * plan.vector_width * plan.vectors_per_thread *
+         threads_per_block(plan);
+}
+
+std::int64_t dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan) {
+  return column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan) +
+         shortlist_bytes(schedule, plan) +
+         std::int64_t{plan.stashed_tiles} * stash_bytes_per_tile(schedule, plan);
+}
+
+int blocks_with_room(const Schedule& schedule, const KernelPlan& plan, const Target& target) {
+  return static_cast<int>(target.shared_bytes_per_sm /
+                          std::max<std::int64_t>(1, dynamic_shared_bytes(schedule, plan)));
+}
+
+void require_room(const Schedule& schedule, const KernelPlan& plan, const Target& target) {
+  if (plan.blocks_per_sm <= blocks_with_room(schedule, plan, target)) return;
+  reject("{}: with these choices, a block's {} take {} bytes of shared memory; an SM has {} for {}",
+         schedule.program.name,
+         schedule.kept.empty() ? "column sums" : "results of groups, selections and scatters",
+         dynamic_shared_bytes(schedule, plan), target.shared_bytes_per_sm,
+         counted(plan.blocks_per_sm, "block"));
+}
+
+bool stays_in_registers(const Schedule& schedule, const KernelPlan& plan, NodeId kept) {
+  const std::vector<Node>& nodes = schedule.program.nodes;
+  if (!plan.selects_together(nodes[kept])) return false;
+  const auto fetches_it = [&](NodeId id) {
+    return nodes[id].is<action::Fetch>() && nodes[id].arguments[0] == kept;
+  };
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    if (fetches_it(id) && nodes[id].as<action::Fetch>().part != Part{}) return false;
+  }
+  return std::ranges::none_of(schedule.inner_passes, [&](const auto& inner) {
+    return std::ranges::any_of(inner.second.body, fetches_it);
+  });
+}
+
+}  // namespace rowjit::detail
