@@ -362,7 +362,7 @@ class Parser {
     Piece slice{Piece::Kind::slice, opening.place, {}, 1, 1};
     if (pieces_.size() > first)
       slice.size = take_size(place, first, "the start of a slice", false).size;
-    if (!is_at({":", "]"})) slice.stop = size("the end of a slice").size;
+    if (!is_at({":", "]", ","})) slice.stop = size("the end of a slice").size;
     if (accept(":") && !is_at({"]"})) {
       const Place at = token_.place;
       const Size step = size("the step of a slice").size;

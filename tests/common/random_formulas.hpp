@@ -19,6 +19,9 @@ class RandomFormulas {
 
   std::string next();
 
+  // With named axes, parts, groups, tables and selections. cols must be a multiple of 4, from 8 on.
+  std::string next_with_parts();
+
  private:
   std::string any_of(const std::vector<std::string>& choices) {
     return choices[below(choices.size())];
@@ -27,11 +30,13 @@ class RandomFormulas {
   // Replaces $m with a matrix, $r with a value that is the same along the row, $o with the kind
   // that the whole is to be, and $a with any that leaves it so.
   std::string expand(const std::string& pattern, int depth, bool is_matrix = true);
+  std::string variables();
   std::string matrix(int depth);
   std::string row_value(int depth);
 
   std::mt19937 random_;
   Kind kind_;
+  bool has_parts_ = false;
   std::vector<std::string> matrices_;
   std::vector<std::string> row_values_;
 };

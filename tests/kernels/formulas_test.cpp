@@ -1,7 +1,6 @@
 // Users' programs, forward and backward.
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "common/random_formulas.hpp"
 #include "kernels/device.hpp"
@@ -11,9 +10,9 @@ namespace rowjit::testing {
 namespace {
 
 TEST_CASE("the manual's formulas", "[formulas]") {
-  for (const auto& file :
-       std::filesystem::directory_iterator(ROWJIT_SOURCE_DIR "/docs/examples/formulas")) {
-    const Formula formula = Formula::load(file.path());
+  for (const char* name : {"cosine_similarity", "focal_loss", "gated_rms_norm", "l2_normalize",
+                           "min_max", "sink_softmax", "z_score"}) {
+    const Formula formula = example(name);
     run({formula.op(), {3, 1531}, DType::bf16});
     run({formula.backward_op(), {3, 1531}, DType::bf16});
   }

@@ -66,10 +66,11 @@ struct Tensor {
     }
   }
 
-  std::vector<bool> own_bytes() const {
+  std::vector<bool> own_bytes(std::int64_t columns = detail::max_cols) const {
     std::vector<bool> own(before.size());
-    for (const std::int64_t position : positions) {
-      std::fill_n(own.begin() + start + position * element_size(), element_size(), true);
+    for (std::int64_t i = 0; i < std::ssize(positions); ++i) {
+      if (i % row_length >= columns) continue;
+      std::fill_n(own.begin() + start + positions[i] * element_size(), element_size(), true);
     }
     return own;
   }
@@ -148,7 +149,7 @@ class Trial {
       tensor.before = input.before;
       tensor.memory = input.memory;
     } else {
-      tensor.memory = device::upload(tensor.before, tensor.own_bytes());
+      tensor.memory = device::upload(tensor.before, tensor.own_bytes(layout.readable_columns));
     }
   }
 
@@ -247,7 +248,7 @@ Outcome run(const Case& test) {
     CAPTURE(check.name, first.row, first.column, first.got, first.expected,
             first.got - first.expected);
     CHECK(check.mismatches == 0);
-    CHECK(check.unjudged <= check.elements / 100);
+    if (!test.allows_ties) CHECK(check.unjudged <= check.elements / 100);
   }
   return outcome;
 }

@@ -33,10 +33,11 @@ inline Values by_row(const std::vector<double>& values) {
 }
 
 struct Layout {
-  std::int64_t offset = 0;   // in elements past a 256-byte boundary
-  Shape strides{};           // empty if contiguous
-  bool is_per_head = false;  // for a per-column tensor
-  Shape leading{};           // or any other axes that it is to have
+  std::int64_t offset = 0;                           // in elements past a 256-byte boundary
+  Shape strides{};                                   // empty if contiguous
+  bool is_per_head = false;                          // for a per-column tensor
+  Shape leading{};                                   // or any other axes that it is to have
+  std::int64_t readable_columns = detail::max_cols;  // of an input
 };
 
 struct Case {
@@ -59,6 +60,9 @@ struct Case {
   // The sizes of a formula's named axes. In `shape`, those before the last stand for `rows`, and
   // the last is cols.
   std::map<std::string, std::int64_t> axes{};
+
+  // Selections among values that round alike may leave many results unjudged.
+  bool allows_ties = false;
 };
 
 struct Outcome {
@@ -68,6 +72,10 @@ struct Outcome {
 
   const std::vector<double>& operator[](const std::string& name) const { return outputs.at(name); }
 };
+
+inline Formula example(const std::string& name) {
+  return Formula::load(ROWJIT_SOURCE_DIR "/docs/examples/formulas/" + name + ".row");
+}
 
 // With values for the request's optional numbers, and a layout of its class.
 Case case_of(const Request& request, std::int64_t rows);
