@@ -16,6 +16,7 @@ file(CONFIGURE OUTPUT example_formulas.inc CONTENT "@entries@" @ONLY)
 add_executable(rowjit_cli
   bench/bench.cpp
   bench/candidates.cpp
+  bench/dimensions.cpp
   bench/host_time.cpp
   bench/search.cpp
   bench/suites.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/form.hpp"
 #include "rowjit/formula.hpp"
 #include "support/errors.hpp"
 #include "support/pins.hpp"
@@ -32,6 +33,22 @@ void pin(PlanChoices& choices, const std::string& name, const std::string& text)
   const std::int64_t value = parse_integer(name, text);
   if (!std::in_range<int>(value)) reject("{} {} is far out of range", name, value);
   choices.*integer_pins[index].member = static_cast<int>(value);
+}
+
+void size_axis(AxisSizes& sizes, const OperationInfo& info, const std::string& assignment) {
+  const auto [name, text] = split_assignment("--axis", assignment);
+  std::vector<std::string> known;
+  for (const Operand& operand : info.operands) {
+    if (!names_axes(operand)) continue;
+    for (const std::string& axis : operand.form->axes) {
+      if (std::ranges::count(known, axis) == 0) known.push_back(axis);
+    }
+  }
+  if (known.empty()) reject("{} names no axes, so it takes --rows and no --axis", info.name);
+  index_of_name("axis", name, known);
+  const std::int64_t size = parse_integer(name, text);
+  if (size < 1) reject("the axis {} must have a size of at least 1, not {}", name, size);
+  if (!sizes.emplace(name, size).second) reject("{} is given twice", name);
 }
 
 std::string built_in_backward(const std::string& op) {
@@ -112,6 +129,7 @@ KernelChoice KernelOptions::base() const {
     const auto [name, value] = split_assignment("--plan", text);
     pin(request.plan, name, value);
   }
+  for (const std::string& axis : axes) size_axis(choice.axes, info, axis);
   if (!cluster.empty()) pin(request.plan, "cluster", cluster);
   if (!rows.empty()) request.rows = parse_integer("rows", rows);
   request.arch = arch;

@@ -14,13 +14,15 @@
 namespace rowjit::detail {
 
 using Number = std::variant<double, std::int64_t>;
+using AxisSizes = std::map<std::string, std::int64_t>;
 
 // A request, and the values that --set gave to scalar operands. Those are arguments of a launch.
 struct KernelChoice {
   Request request;
   std::map<std::string, Number> scalars{};
   std::string
-      origin{};  // its place in a manifest, such as "kernels.json: kernels[2]", if it has one
+      origin{};      // its place in a manifest, such as "kernels.json: kernels[2]", if it has one
+  AxisSizes axes{};  // of the tensors that it is timed on
 
   // An optional number also sets its option. It may be given as true or false: a switch then
   // becomes 1 or 0, and any other is compiled in or out but has no value yet. One that a kernel
@@ -41,6 +43,7 @@ struct KernelOptions {
   std::vector<std::string> dtypes{};
   std::vector<std::string> settings{};  // NAME=VALUE
   std::vector<std::string> pins{};      // NAME=VALUE
+  std::vector<std::string> axes{};      // NAME=SIZE
   std::string rows{};
   std::string cluster{};
   std::string alignment{};

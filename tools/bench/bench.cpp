@@ -67,7 +67,7 @@ class Bench {
     const double read_speed = static_cast<double>(bytes) / seconds[2] * 1e-9;
 
     Json result = kernel_json(request, kernel);
-    result.update(Json{{"variant", bench_case.choice.variant()},
+    result.update(Json{{"variant", workload.variant()},
                        {"rows", *request.rows},
                        {"cold_request_ms", cold_request_ms},
                        {"microseconds", seconds[0] * 1e6},
@@ -149,6 +149,7 @@ std::vector<BenchCase> cases_for(const KernelOptions& kernel, const std::string&
   std::vector<BenchCase> cases;
   for (const KernelChoice& choice : kernel.all()) {
     if (choice.request.rows == 0) detail::reject("bench needs at least one row");
+    const Dimensions valid(choice);  // throws now, before any work is done
     cases.push_back({choice});
   }
   return cases;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <random>
 #include <set>
 #include <string_view>
@@ -30,6 +31,23 @@ class RandomInput {
         if (taken.insert(winner).second) values.set(row * k + std::ssize(taken) - 1, winner);
       }
     }
+    return values;
+  }
+
+  // Below `range`, in a random order. None comes twice before all have come once.
+  HostTensor indices(std::int64_t count, std::int64_t range) {
+    std::vector<std::int64_t> all(std::max(count, range));
+    for (std::int64_t i = 0; i < std::ssize(all); ++i) all[i] = i % range;
+    std::ranges::shuffle(all, random_);
+    HostTensor values(dtype_, {count});
+    for (std::int64_t i = 0; i < count; ++i) values.set(i, static_cast<double>(all[i]));
+    return values;
+  }
+
+  // An i64 gets 32 of them, so that the interpreter has it exactly.
+  HostTensor bits(std::int64_t count) {
+    HostTensor values(dtype_, {count});
+    for (std::int64_t i = 0; i < count; ++i) values.set(i, static_cast<double>(random_()));
     return values;
   }
 

@@ -1,5 +1,6 @@
 #include "bench/suites.hpp"
 
+#include <algorithm>
 #include <string_view>
 
 namespace rowjit::tools {
@@ -21,6 +22,34 @@ struct ExampleFormula {
 
 constexpr ExampleFormula example_formulas[]{
 #include "example_formulas.inc"
+};
+
+// An example at the shapes of real models.
+struct Step {
+  std::string name;
+  std::vector<std::string> cols;
+  std::vector<std::string> axes{};
+  std::vector<std::string> settings{};
+  bool has_goal = true;
+};
+
+const std::vector<Step> steps{
+    {"adaln", {"1152"}, {"tokens=256"}},
+    {"adaln", {"3072"}, {"tokens=4096"}},
+    {"gated_adaln", {"1152"}, {"tokens=256"}},
+    {"gated_adaln", {"3072"}, {"tokens=4096"}},
+    {"swiglu_fp8", {"2048", "14336"}},
+    {"norm_rotary_cache", {"128"}, {"heads=8"}},
+    {"norm_rotary_cache", {"128"}, {"heads=32"}},
+    {"partial_rotary", {"128"}, {"heads=8"}},
+    {"partial_rotary", {"128"}, {"heads=32"}},
+    {"interleaved_rotary", {"128"}, {"heads=8"}},
+    {"interleaved_rotary", {"128"}, {"heads=32"}},
+    {"combine_experts", {"7168", "2048"}},
+    {"grammar_bitmask", {"128256", "151936"}},
+    // Selecting takes longer than reading so short a row.
+    {.name = "router", .cols = {"128", "256"}, .settings = {"bias=true"}, .has_goal = false},
+    {.name = "grouped_router", .cols = {"256"}, .has_goal = false},
 };
 
 Widths powers_of_two(std::int64_t first, std::int64_t last) {
@@ -126,7 +155,29 @@ std::vector<BenchCase> fused_suite() {
   for (const auto& [name, text] : example_formulas) {
     // It is built in too, and timed above.
     if (name == "gated_rms_norm") continue;
+    if (std::ranges::count(steps, name, &Step::name) != 0) continue;
     add_both({.op = std::string(name), .formula = std::string(text)});
+  }
+  return cases;
+}
+
+std::vector<BenchCase> steps_suite() {
+  std::vector<BenchCase> cases;
+  for (const Step& step : steps) {
+    const auto* example = std::ranges::find(example_formulas, step.name, &ExampleFormula::name);
+    for (const bool backward : {false, true}) {
+      const KernelOptions kernel{.op = step.name,
+                                 .cols = step.cols,
+                                 .dtypes = {"bf16"},
+                                 .settings = step.settings,
+                                 .axes = step.axes,
+                                 .formula = std::string(example->text),
+                                 .backward = backward};
+      for (const KernelChoice& choice : kernel.all()) {
+        cases.push_back({choice});
+        if (step.has_goal) cases.back().goal = backward ? 0.88 : 0.93;
+      }
+    }
   }
   return cases;
 }
@@ -135,9 +186,10 @@ std::vector<BenchCase> fused_suite() {
 
 std::vector<BenchCase> bench_suite(const std::string& name) {
   // The last has no cases of this kind, but a misspelling of it should find it.
-  index_of_name("suite", name, {"quick", "forward", "backward", "fused", "host"});
+  index_of_name("suite", name, {"quick", "forward", "backward", "fused", "steps", "host"});
   if (name == "quick") return quick_suite();
   if (name == "fused") return fused_suite();
+  if (name == "steps") return steps_suite();
   return name == "forward" ? forward_suite() : backward_suite();
 }
 

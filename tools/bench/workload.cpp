@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <list>
 
 #include "bench/random_input.hpp"
-#include "ops/catalog/catalog.hpp"
-#include "support/arithmetic.hpp"
 #include "support/elements.hpp"
+#include "support/errors.hpp"
 
 namespace rowjit::tools {
 namespace {
@@ -15,8 +15,6 @@ namespace {
 constexpr std::int64_t period = 100'003;
 
 constexpr std::int64_t elements_to_verify = 1 << 18;
-
-constexpr std::int64_t gibibyte = 1 << 30;
 
 // An x of this size leaves next to nothing in L2, and keeps the GPU busy for longer than a launch.
 constexpr std::int64_t large_bytes = 256 << 20;
@@ -34,23 +32,10 @@ void complete_numbers(KernelChoice& choice, const std::vector<Operand>& operands
   }
 }
 
-detail::Program program_of(const Request& request) {
-  const detail::Operation& operation = detail::find_operation(request.op);
-  return operation.program(operation.signature(request.dtype, request.options));
-}
-
-// A formula's backward takes all of the formula's inputs, but may not need them all.
-bool is_touched(const detail::Program& program, const Operand& operand) {
-  if (operand.role == Role::output) return true;
-  return std::ranges::any_of(program.nodes, [&](const detail::Node& node) {
-    const auto* input = std::get_if<detail::action::Input>(&node.action);
-    return input != nullptr && program.operands[input->operand].name == operand.name;
-  });
-}
-
 // The outputs whose rows can be checked one by one: none that a sum over rows goes into, as the
-// row count and the weight of an average do.
-std::set<std::string> outputs_of_lone_rows(const detail::Program& program) {
+// row count and the weight of an average do, and no table that rows may overwrite for each other.
+std::set<std::string> outputs_of_lone_rows(const Dimensions& dimensions) {
+  const detail::Program& program = dimensions.program();
   std::vector<bool> has_sum;
   for (const detail::Node& node : program.nodes) {
     has_sum.push_back(
@@ -60,7 +45,8 @@ std::set<std::string> outputs_of_lone_rows(const detail::Program& program) {
   std::set<std::string> names;
   for (const detail::Output& output : program.outputs) {
     const Operand& operand = program.operands[output.operand];
-    if (!detail::varies_by_row(operand.extent)) continue;
+    if (detail::is_summed(operand)) continue;
+    if (output.index && !dimensions.has_distinct_indices(output)) continue;
     if (!has_sum[output.value]) names.insert(operand.name);
   }
   return names;
@@ -75,29 +61,26 @@ std::size_t offset_for(const Request& request, const Operand& operand, bool is_f
   return request.alignment == Alignment::shifted ? 1 : 0;
 }
 
-std::int64_t bytes_of_row(const Request& request) {
-  return request.cols * static_cast<std::int64_t>(size_of(request.dtype));
-}
-
 }  // namespace
 
 Request Workload::request_of(const Gpu& gpu, const KernelChoice& choice) {
   Request request = choice.request;
   if (request.arch.empty()) request.arch = gpu.arch();
-  request.rows = request.rows.value_or(detail::divide_up(gibibyte, bytes_of_row(request)));
+  request.rows = Dimensions(choice).rows();
   return request;
 }
 
 Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
-    : gpu_(gpu), choice_(choice) {
+    : gpu_(gpu), choice_(choice), dimensions_(choice), variant_(choice.variant()) {
+  for (const auto& [name, size] : dimensions_.named_sizes())
+    variant_ += formatted("{}{}={}", variant_.empty() ? "" : ",", name, size);
   Request& request = choice_.request = request_of(gpu, choice);
-  const std::int64_t row_bytes = bytes_of_row(request);
+  const std::int64_t row_bytes = dimensions_.row_bytes();
   if (use == Use::timing && *request.rows < large_bytes / row_bytes) {
     const std::int64_t calls = large_bytes / (*request.rows * row_bytes);
     batches_ = 1 + static_cast<int>(std::clamp<std::int64_t>(calls, 4, most_calls));
   }
   const std::vector<Operand> operands = operands_of(request);
-  winners_ = winners_of(operands);
   complete_numbers(choice_, operands);
   for (const Operand& operand : operands) {
     if (!operand.is_number()) add_tensor(operand);
@@ -118,7 +101,7 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
 }
 
 void Workload::add_tensor(const Operand& operand) {
-  const Shape shape = shape_for(operand.extent, {*request().rows, request().cols}, winners_);
+  const Shape shape = dimensions_.shape_of(operand);
   const DType dtype = operand.dtype.value();
   const std::int64_t count = element_count(shape) * (has_rows(operand) ? batches_ : 1);
   const std::size_t offset = offset_for(request(), operand, tensors_.empty()) * size_of(dtype);
@@ -126,12 +109,26 @@ void Workload::add_tensor(const Operand& operand) {
   const Tensor& tensor = tensors_.emplace_back(
       Tensor{operand, shape, element_count(shape) * size_of(dtype), memory, memory.get() + offset});
   if (operand.role == Role::output) return;
+  gpu_.upload_repeated({tensor.data, count * size_of(dtype)}, pattern_for(tensor, count).bytes);
+}
+
+HostTensor Workload::pattern_for(const Tensor& input, std::int64_t count) const {
+  const Operand& operand = input.operand;
   RandomInput random(operand, request().cols, tensors_.size());
+  if (const std::int64_t range = dimensions_.index_range(operand); range > 0)
+    return random.indices(element_count(input.shape), range);
   const std::int64_t fresh = std::min(period, count);
-  const bool is_indices = operand.extent == Extent::per_winner && detail::is_integer(dtype);
-  const HostTensor values =
-      is_indices ? random.winners(fresh / winners_, winners_) : random.values(fresh);
-  gpu_.upload_repeated({tensor.data, count * size_of(dtype)}, values.bytes);
+  if (!detail::is_integer(*operand.dtype) || !detail::varies_by_column(operand.extent))
+    return random.values(fresh);
+  if (operand.extent == Extent::per_winner)
+    return random.winners(fresh / dimensions_.winners(), dimensions_.winners());
+  return dimensions_.chooses_columns(operand) ? random.values(fresh) : random.bits(fresh);
+}
+
+std::span<std::byte> Workload::x(int call) const {
+  const Operand& first = tensors_.front().operand;
+  if (has_rows(first) && !detail::is_table(first)) return part_of(tensors_.front(), call);
+  return part_of(*std::ranges::max_element(tensors_, {}, &Tensor::bytes), call);
 }
 
 std::span<std::byte> Workload::part_of(const Tensor& tensor, int call) const {
@@ -142,7 +139,9 @@ std::span<std::byte> Workload::part_of(const Tensor& tensor, int call) const {
 KernelChoice Workload::sample_of(KernelChoice choice) {
   Request& request = choice.request;
   const auto fair = std::clamp<std::int64_t>(elements_to_verify / request.cols, 3, 256);
-  request.rows = std::min(request.rows.value_or(fair), fair);
+  choice.axes = Dimensions(choice).shrunk_to(fair);
+  request.rows = 1;
+  for (const auto& [name, size] : choice.axes) *request.rows *= size;
   return choice;
 }
 
@@ -156,17 +155,17 @@ Stopwatch::Call Workload::call_of(const Kernel& kernel) const {
 }
 
 std::int64_t Workload::bytes_moved() const {
-  const detail::Program program = program_of(request());
-  std::size_t total = 0;
-  for (const Tensor& tensor : tensors_) {
-    if (is_touched(program, tensor.operand)) total += tensor.bytes;
-  }
-  return static_cast<std::int64_t>(total);
+  std::int64_t total = 0;
+  for (const Tensor& tensor : tensors_) total += dimensions_.bytes_touched(tensor.operand);
+  return total;
 }
 
+// A few winners or a scale for each group leave a kernel one that reads.
 bool Workload::writes_matrix() const {
   return std::ranges::any_of(tensors_, [](const Tensor& tensor) {
-    return tensor.operand.role == Role::output && tensor.operand.extent == Extent::matrix;
+    const Operand& operand = tensor.operand;
+    return operand.role == Role::output && operand.extent == Extent::matrix &&
+           detail::width_of(operand, 0).share() >= 0.125;
   });
 }
 
@@ -178,42 +177,72 @@ void Workload::verify(const Kernel& kernel) const {
   const KernelChoice sample = sample_of(choice_);
   const std::int64_t rows = *request().rows;
   const std::int64_t samples = *sample.request.rows;
-  if (samples == rows) return verify_rows(0, rows, std::nullopt);
-  if (scratch_bytes(request().op, arguments_.front()) > 0) {
+  if (samples == rows) return verify_batch();
+  const std::set<std::string> outputs = outputs_of_lone_rows(dimensions_);
+  HostCopies tables;
+  for (const Tensor& tensor : tensors_) {
+    if (detail::is_table(tensor.operand))
+      tables.emplace(tensor.operand.name, download(tensor, tensor.shape, 0));
+  }
+  if (!tables.empty() || scratch_bytes(request().op, arguments_.front()) > 0) {
     Workload(gpu_, sample, Use::checking).verify(kernel);
   }
-  const std::set<std::string> outputs = outputs_of_lone_rows(program_of(request()));
   for (std::int64_t i = 0; i < samples && !outputs.empty(); ++i) {
-    verify_rows((rows - 1) * i / (samples - 1), 1, outputs);
+    verify_row((rows - 1) * i / (samples - 1), tables, outputs);
   }
 }
 
-void Workload::verify_rows(std::int64_t first, std::int64_t count,
-                           const std::optional<std::set<std::string>>& only) const {
-  const Request& request = choice_.request;
-  std::vector<HostTensor> copies;
-  copies.reserve(tensors_.size());
+HostTensor Workload::download(const Tensor& tensor, const Shape& shape, std::int64_t offset) const {
+  HostTensor copy(*tensor.operand.dtype, shape);
+  gpu_.download(copy.bytes, tensor.data + offset * size_of(copy.dtype));
+  return copy;
+}
+
+void Workload::verify_batch() const {
+  std::list<HostTensor> copies;
   std::vector<Argument> arguments;
   for (const Tensor& tensor : tensors_) {
-    const Operand& operand = tensor.operand;
-    HostTensor& copy = copies.emplace_back(
-        *operand.dtype, shape_for(operand.extent, {count, request.cols}, winners_));
-    gpu_.download(copy.bytes,
-                  tensor.data + (has_rows(operand) ? first * copy.bytes.size() / count : 0));
-    arguments.push_back({operand.name, View{copy.bytes.data(), copy.dtype, copy.shape}});
+    HostTensor& copy = copies.emplace_back(download(tensor, tensor.shape, 0));
+    arguments.push_back({tensor.operand.name, View{copy.bytes.data(), copy.dtype, copy.shape}});
   }
   choice_.append_scalars(arguments);
-  for (OutputCheck& result : check(request.op, arguments)) {
-    if (only && !only->contains(result.name)) continue;
-    if (2 * result.unjudged > result.elements) {
-      detail::reject("{} cannot be checked: on random inputs, fp32 may make anything of most of {}",
-                     op_name(request), result.name);
+  for (const OutputCheck& result : check(request().op, arguments)) require_match(result);
+}
+
+void Workload::verify_row(std::int64_t row, HostCopies& tables,
+                          const std::set<std::string>& outputs) const {
+  std::list<HostTensor> copies;
+  std::vector<Argument> arguments;
+  for (const Tensor& tensor : tensors_) {
+    const std::string& name = tensor.operand.name;
+    const auto [shape, strides, offset] = dimensions_.window_of(tensor.operand, row);
+    const DType dtype = *tensor.operand.dtype;
+    if (tables.contains(name)) {
+      std::byte* data = tables.at(name).bytes.data() + offset * size_of(dtype);
+      arguments.push_back({name, View{data, dtype, shape, strides}});
+    } else {
+      HostTensor& copy = copies.emplace_back(download(tensor, shape, offset));
+      arguments.push_back({name, View{copy.bytes.data(), dtype, shape}});
     }
-    if (result.mismatches == 0) continue;
-    result.first_mismatch->row += first;
-    detail::fail(ErrorKind::driver, "{} {} {} failed its check: {}", op_name(request),
-                 name_of(request.dtype), request.cols, describe_failure(result));
   }
+  choice_.append_scalars(arguments);
+  for (OutputCheck& result : check(request().op, arguments)) {
+    if (result.first_mismatch) result.first_mismatch->row = row;
+    if (outputs.contains(result.name)) require_match(result);
+  }
+}
+
+void Workload::require_match(const OutputCheck& result) const {
+  // Inputs of 16 bits often tie, and what follows from a tie has no bound.
+  const bool selects =
+      std::ranges::any_of(dimensions_.program().nodes, &detail::Node::is<detail::action::Top>);
+  if (2 * result.unjudged > result.elements && !selects) {
+    detail::reject("{} cannot be checked: on random inputs, fp32 may make anything of most of {}",
+                   op_name(request()), result.name);
+  }
+  if (result.mismatches == 0) return;
+  detail::fail(ErrorKind::driver, "{} {} {} failed its check: {}", op_name(request()),
+               name_of(request().dtype), request().cols, describe_failure(result));
 }
 
 }  // namespace rowjit::tools

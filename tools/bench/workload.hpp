@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 
+#include "bench/dimensions.hpp"
 #include "cli/host_tensor.hpp"
 #include "cli/kernel_options.hpp"
 #include "gpu/stopwatch.hpp"
@@ -30,13 +32,16 @@ class Workload {
 
   const Request& request() const { return choice_.request; }
 
-  // Each input and output byte of one call, counted once.
+  // The options, the numbers that were given, and the sizes of named axes.
+  const std::string& variant() const { return variant_; }
+
+  // Each byte that one call reads or writes, counted once.
   std::int64_t bytes_moved() const;
 
   bool writes_matrix() const;
 
-  // The first operand, which is a matrix but may be an output.
-  std::span<std::byte> x(int call) const { return part_of(tensors_.front(), call); }
+  // The first operand, which may be an output; or if rows share that, the largest.
+  std::span<std::byte> x(int call) const;
 
   // `length` scales the time that it takes; 1 gives a first impression.
   Stopwatch::Method method(int length) const;
@@ -55,15 +60,21 @@ class Workload {
     std::byte* data;
   };
 
+  using HostCopies = std::map<std::string, HostTensor>;
+
   void add_tensor(const Operand& operand);
+  HostTensor pattern_for(const Tensor& input, std::int64_t count) const;
   std::span<std::byte> part_of(const Tensor& tensor, int call) const;
-  void verify_rows(std::int64_t first, std::int64_t count,
-                   const std::optional<std::set<std::string>>& only) const;
+  HostTensor download(const Tensor& tensor, const Shape& shape, std::int64_t offset) const;
+  void verify_batch() const;
+  void verify_row(std::int64_t row, HostCopies& tables, const std::set<std::string>& outputs) const;
+  void require_match(const OutputCheck& result) const;
 
   const Gpu& gpu_;
   KernelChoice choice_;
+  Dimensions dimensions_;
+  std::string variant_;
   int batches_ = 1;
-  std::int64_t winners_ = 0;
   std::vector<Tensor> tensors_;
   std::vector<std::vector<Argument>> arguments_;  // for each batch
   DeviceMemory scratch_;

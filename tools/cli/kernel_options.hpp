@@ -10,6 +10,7 @@
 namespace rowjit::tools {
 
 // Flags are read as the entries of a manifest are.
+using detail::AxisSizes;
 using detail::index_of_name;
 using detail::is_number;
 using detail::KernelChoice;

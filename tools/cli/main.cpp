@@ -66,6 +66,14 @@ void add_shape(CLI::App& command, KernelOptions& kernel, bool takes_lists,
            "bench and tune, the GPU's own)");
 }
 
+void add_timed_shape(CLI::App& command, KernelOptions& kernel) {
+  add_shape(command, kernel, true, "The number of rows (default: enough for 1 GiB of x)");
+  add_list(command, "--axis", kernel.axes, "NAME=SIZE",
+           "The size of an axis that a formula names (default: the first takes the rest of the "
+           "rows, and the others 32)")
+      ->allow_extra_args(false);
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -165,9 +173,9 @@ class CommandLine {
                            "softmax --cols 50257 --dtype bf16\n  rowjit bench --suite forward",
                            [this] { run_bench(); });
     add_operation(timing, kernel_);
-    add_shape(timing, kernel_, true, "The number of rows (default: enough for 1 GiB of x)");
+    add_timed_shape(timing, kernel_);
     add_text(timing, "--suite", suite_, "NAME",
-             "quick (the default without OP), forward, backward, fused or host");
+             "quick (the default without OP), forward, backward, fused, steps or host");
     add_text(timing, "--json", file_, "FILE", "Also write the results to this file");
   }
 
@@ -192,7 +200,7 @@ class CommandLine {
             [this] { tune(kernel_, jobs_, file_); });
     add_operation(tuning, kernel_,
                   "An operation from `rowjit ops`, a FORMULA.row or a MANIFEST.json");
-    add_shape(tuning, kernel_, true, "The number of rows (default: enough for 1 GiB of x)");
+    add_timed_shape(tuning, kernel_);
     add_text(tuning, "-j,--jobs", jobs_, "J", "Compile this many at once (default: one a core)");
     add_text(tuning, "--json", file_, "FILE", "Also write every plan's time to this file");
   }

@@ -31,8 +31,10 @@ std::vector<KernelChoice> kernels_to_tune(const KernelOptions& options) {
     print(stderr, "note: skipping the kernels that have pins or are batch invariant\n");
   for (const KernelChoice& kernel : kernels) {
     if (kernel.request.rows == 0) detail::reject("tune needs at least one row");
+    // These throw now, before any work is done.
+    const Dimensions valid(kernel);
     std::vector<Argument> scalars;
-    kernel.append_scalars(scalars);  // throws now, before any work is done
+    kernel.append_scalars(scalars);
   }
   return kernels;
 }
@@ -111,9 +113,9 @@ void tune(const KernelOptions& options, const std::string& jobs, const std::stri
           name_of(request.dtype), *request.rows, request.cols, result.trials.size(),
           result.usual.seconds * 1e6, result.best.seconds * 1e6, gain * 100,
           is_better ? pins_text(plan) : "nothing: the default stands",
-          variant_note(kernel.variant()));
+          variant_note(workload.variant()));
     std::fflush(stdout);
-    report["results"].push_back(result_json(request, kernel.variant(), result, is_better));
+    report["results"].push_back(result_json(request, workload.variant(), result, is_better));
     save_report(json_file, report, &kernel == &kernels.back());
   }
 }
