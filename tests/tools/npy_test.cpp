@@ -42,8 +42,8 @@ const std::vector<std::string> tokens{"(",
                                       "18446744073709551616,"};
 
 const std::vector<std::optional<DType>> dtypes{
-    std::nullopt, DType::f32,  DType::f16,  DType::bf16, DType::i32,
-    DType::i64,   DType::e4m3, DType::e5m2, DType::i8,   DType::boolean};
+    std::nullopt, DType::f32,  DType::f16, DType::bf16,    DType::i32, DType::i64,
+    DType::e4m3,  DType::e5m2, DType::i8,  DType::boolean, DType::u8};
 
 class Mutator {
  public:

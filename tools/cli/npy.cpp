@@ -45,6 +45,9 @@ void require_fit(std::int64_t value, DType dtype) {
   if (dtype == DType::boolean && value != 0 && value != 1) {
     reject("it holds {}, but a bool is 0 or 1", value);
   }
+  if (dtype == DType::u8 && !std::in_range<std::uint8_t>(value)) {
+    reject("it holds {}, but a u8 is from 0 to 255", value);
+  }
   if ((dtype == DType::i32 && !std::in_range<std::int32_t>(value)) ||
       (dtype == DType::i8 && !std::in_range<std::int8_t>(value))) {
     reject("it holds {}, which is too large for {}", value, name_of(dtype));
@@ -213,7 +216,10 @@ std::string encode_npy(const HostTensor& tensor) {
     return encode_npy(wide);
   }
   const std::size_t size = size_of(tensor.dtype);
-  const char kind = tensor.dtype == DType::boolean ? 'b' : is_whole(tensor.dtype) ? 'i' : 'f';
+  const char kind = tensor.dtype == DType::boolean ? 'b'
+                    : tensor.dtype == DType::u8    ? 'u'
+                    : is_whole(tensor.dtype)       ? 'i'
+                                                   : 'f';
   const std::string descr = formatted("{}{}{}", size == 1 ? '|' : '<', kind, size);
   return npy_header(descr, tensor.shape)
       .append(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());

@@ -9,7 +9,16 @@
 namespace rowjit::tools {
 namespace {
 
-std::string shape_of(const Operand& operand) {
+std::string declared_shape(const Operand& operand) {
+  if (!detail::is_table(operand)) return operand.shape + (operand.may_be_shared ? " or []" : "");
+  detail::Form form = *operand.form;
+  form.axes[*form.indexed] += " by index";
+  return shape_text(form);
+}
+
+std::string shape_of(const Operand& operand, const Operand& first) {
+  if (operand.form != nullptr) return declared_shape(operand);
+  if (detail::names_axes(first) && !operand.is_number()) return "[]";
   switch (operand.extent) {
     case Extent::scalar: return operand.is_number() ? "number" : "[]";
     case Extent::per_row: return operand.may_be_shared ? "[rows] or []" : "[rows]";
@@ -69,16 +78,17 @@ void show_contract(const detail::Operation& operation) {
 }
 
 void show(const detail::Operation& operation) {
+  const Operand& first = operation.operands.front();
   std::size_t name_width = 19;
   std::size_t shape_width = 0;
   for (const Operand& operand : operation.operands) {
     name_width = std::max(name_width, operand.name.size());
-    shape_width = std::max(shape_width, shape_of(operand).size());
+    shape_width = std::max(shape_width, shape_of(operand, first).size());
   }
   print("{}: {}\n", operation.name, operation.summary);
   for (const Operand& operand : operation.operands) {
     std::string line = formatted("  {:3} {:{}} {:{}} ", operand.role == Role::input ? "in" : "out",
-                                 operand.name, name_width, shape_of(operand), shape_width);
+                                 operand.name, name_width, shape_of(operand, first), shape_width);
     if (!operand.summary.empty()) line += " " + operand.summary;
     if (const std::string defaults = defaults_of(operand); !defaults.empty()) {
       line += formatted(" ({})", defaults);

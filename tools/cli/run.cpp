@@ -36,7 +36,7 @@ void run_on(const Gpu& gpu, RunCall& call) {
   auto arguments = call.arguments_at([&](Tensor& tensor) {
     const std::span bytes(tensor.host.bytes);
     std::byte* data = (memory[&tensor] = gpu.allocate(bytes.size())).get();
-    if (tensor.role == Role::output) std::ranges::fill(bytes, poison);
+    if (tensor.role == Role::output && tensor.source.empty()) std::ranges::fill(bytes, poison);
     gpu.upload(data, bytes);
     return data;
   });

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/npy.hpp"
+#include "ops/catalog/catalog.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
 
@@ -72,7 +73,7 @@ void RunCall::take_dtype(const std::vector<std::string>& dtypes) {
 void RunCall::add_input(const std::string& assignment) {
   const auto [name, value] = split_assignment("run", assignment);
   const Operand& operand = operand_named(info_, name);
-  if (operand.role == Role::output) {
+  if (operand.role == Role::output && !detail::is_table(operand)) {
     reject("{0} is an output; run writes it to {1}", name, file_for(name).string());
   }
   if (operand.is_number()) return choice_.set_number(operand, value);
@@ -84,7 +85,7 @@ void RunCall::add_input(const std::string& assignment) {
   } else {
     // A boolean mask that followed --dtype would be added to the logits.
     const bool keeps_booleans = std::ranges::count(operand.dtypes, DType::boolean) != 0;
-    tensors_.emplace(name, Tensor{Role::input, value, read_npy(value, dtype, keeps_booleans)});
+    tensors_.emplace(name, Tensor{operand.role, value, read_npy(value, dtype, keeps_booleans)});
   }
 }
 
@@ -144,7 +145,7 @@ void RunCall::take_shape(const std::vector<std::string>& cols) {
       reject("{} takes no --cols: {} gives the length of a row", name(), first.name);
     shape_ = input_with_rows(first).host.shape;
   }
-  choice_.request.cols = shape_.back();
+  choice_.request.cols = detail::cols_of(info_, shape_.back());
 }
 
 // The backward of a selection has only the winners, which tell all but the length of a row.
@@ -164,7 +165,7 @@ void RunCall::take_shape_of_winners(const std::vector<std::string>& cols) {
 const RunCall::Tensor& RunCall::input_with_rows(const Operand& operand) const {
   const Tensor& tensor = tensors_.at(operand.name);
   if (tensor.host.shape.empty()) {
-    reject("{} holds one number, but rows need at least one axis", tensor.file.string());
+    reject("{} holds one number, but rows need at least one axis", tensor.source.string());
   }
   return tensor;
 }
@@ -172,32 +173,40 @@ const RunCall::Tensor& RunCall::input_with_rows(const Operand& operand) const {
 void RunCall::add_outputs() {
   const std::vector<Operand> operands = operands_of(request());
   for (const Operand& operand : operands) {
-    if (operand.is_number() || tensors_.contains(operand.name)) continue;
-    if (operand.role == Role::input) reject("{0} is set, so give {0}=FILE.npy", operand.name);
-    const fs::path file = file_for(operand.name);
-    require_writable(file);
-    const Shape shape = output_shape(operand, winners_of(operands));
-    tensors_.emplace(operand.name, Tensor{Role::output, file, {operand.dtype.value(), shape}});
+    if (operand.is_number()) continue;
+    if (!tensors_.contains(operand.name)) {
+      if (operand.role == Role::input) reject("{0} is set, so give {0}=FILE.npy", operand.name);
+      if (detail::is_table(operand)) {
+        reject("{0} writes only some rows of {1}, so it needs the others: {1}=FILE.npy", name(),
+               operand.name);
+      }
+      const Shape shape = output_shape(operand.name, winners_of(operands));
+      tensors_.emplace(operand.name, Tensor{Role::output, {}, {operand.dtype.value(), shape}});
+    }
+    if (operand.role == Role::input) continue;
+    require_writable(tensors_.at(operand.name).file = file_for(operand.name));
   }
 }
 
-// A per-column output has a set of columns for each head if a per-column input does: that of which
-// it is the gradient, or else the first.
-Shape RunCall::output_shape(const Operand& output, std::int64_t winners) const {
-  if (output.extent != Extent::per_column) return shape_for(output.extent, shape_, winners);
-  for (const Operand& operand : info_.operands) {
-    const bool is_model =
-        output.needs.empty() ? operand.extent == output.extent : operand.name == output.needs;
-    if (is_model && tensors_.contains(operand.name)) return tensors_.at(operand.name).host.shape;
-  }
-  return shape_for(output.extent, shape_);
+Shape RunCall::output_shape(const std::string& name, std::int64_t winners) const {
+  const detail::Operation& operation = detail::find_operation(request().op);
+  const auto given = [&](std::size_t operand) -> std::optional<Shape> {
+    if (operand == 0) return shape_;
+    const auto tensor = tensors_.find(operation.operands[operand].name);
+    return tensor != tensors_.end() ? std::optional(tensor->second.host.shape) : std::nullopt;
+  };
+  const std::size_t output = detail::operand_index(operation, name);
+  const auto model = detail::contract_of(operation).shape_model(
+      output, operation.signature(request().dtype, request().options));
+  if (model && given(*model)) return given(*model).value();
+  return detail::shape_of(operation, output, given, std::identity(), winners);
 }
 
 void RunCall::require_writable(const fs::path& file) const {
   std::error_code missing;
   if (fs::is_directory(file, missing)) reject("the output {} is a folder", file.string());
   for (const auto& [name, tensor] : tensors_) {
-    if (tensor.role == Role::input && fs::equivalent(file, tensor.file, missing)) {
+    if (fs::equivalent(file, tensor.source, missing)) {
       reject("the output {} would replace the input {}; choose another -o", file.string(), name);
     }
   }
@@ -209,7 +218,8 @@ fs::path RunCall::file_for(const std::string& name) const { return output_dir_ /
 Shape RunCall::view_shape(const std::string& name, const Shape& shape) const {
   const Shape leading = shape_for(Extent::per_row, shape_);
   if (std::max(shape_.size(), shape.size()) <= Dims::max_rank || shape.empty() ||
-      operand_named(info_, name).extent == Extent::per_column) {
+      operand_named(info_, name).extent == Extent::per_column ||
+      detail::names_axes(info_.operands.front())) {
     return shape;
   }
   const auto rest = std::ranges::mismatch(leading, shape);

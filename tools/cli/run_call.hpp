@@ -15,8 +15,9 @@ class RunCall {
  public:
   struct Tensor {
     Role role;
-    std::filesystem::path file;  // empty for an input that was given as a number
+    std::filesystem::path source;  // of an input, unless it is a number, or a table that is written
     HostTensor host;
+    std::filesystem::path file{};  // where an output goes
   };
 
   // Reads the inputs and makes room for the outputs. Throws unless the call is valid.
@@ -40,7 +41,7 @@ class RunCall {
   void take_shape_of_winners(const std::vector<std::string>& cols);
   const Tensor& input_with_rows(const Operand& operand) const;
   void add_outputs();
-  Shape output_shape(const Operand& output, std::int64_t winners) const;
+  Shape output_shape(const std::string& name, std::int64_t winners) const;
   void require_writable(const std::filesystem::path& file) const;
   std::filesystem::path file_for(const std::string& name) const;
   Shape view_shape(const std::string& name, const Shape& shape) const;
