@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -99,6 +100,7 @@ class Expression {
   ROWJIT_FUNCTION(log_softmax)
   ROWJIT_FUNCTION(sum_rows)
   ROWJIT_FUNCTION(mean_rows)
+  ROWJIT_FUNCTION(sum_entries)
 #undef ROWJIT_FUNCTION
 
   friend Expression pow(const Expression& x, const Expression& exponent) {
@@ -124,6 +126,36 @@ class Expression {
     return call("where", {condition, if_true, if_false});
   }
   friend Expression cast(const Expression& x, DType dtype) { return call(name_of(dtype), {x}); }
+  friend Expression load(const Expression& x, const Expression& condition,
+                         const Expression& otherwise) {
+    return call("load", {x, condition, otherwise});
+  }
+  friend Expression top(const Expression& x, const Expression& k) { return call("top", {x, k}); }
+  friend Expression scatter(const Expression& values, const Expression& columns,
+                            const Expression& width) {
+    return call("scatter", {values, columns, width});
+  }
+  friend Expression repeat(const Expression& x, const Expression& times) {
+    return call("repeat", {x, times});
+  }
+  template <class... More>
+  friend Expression concat(const Expression& a, const Expression& b, const More&... more) {
+    return call("concat", {a, b, more...});
+  }
+  template <class... More>
+  friend Expression interleave(const Expression& a, const Expression& b, const More&... more) {
+    return call("interleave", {a, b, more...});
+  }
+
+  // x[start:stop:step]
+  Expression slice(const Expression& start, const std::optional<Expression>& stop = std::nullopt,
+                   std::int64_t step = 1) const;
+
+  // The row of a table at this index.
+  Expression operator[](const Expression& index) const { return call("[]", {*this, index}); }
+
+  // The same reduction or `top`, for each group of so many columns: max(x).by(128).
+  Expression by(const Expression& columns) const;
 
   // Any function of the language, by its name: Expression::apply("log1p", {x}).
   static Expression apply(std::string_view function, std::initializer_list<Expression> arguments);
@@ -145,11 +177,32 @@ class Expression {
 // It writes a formula's text, and `finish` checks that. An error quotes the line that it is about.
 class FormulaBuilder {
  public:
+  // A part of a shape: a name such as "heads", one with an index such as {"slots", slot}, or, last
+  // of all, a width such as cols() / 2.
+  class Axis {
+   public:
+    template <std::convertible_to<std::string_view> Name>
+    Axis(const Name& name) : name_(name) {}
+
+    Axis(std::string_view name, const Expression& index) : name_(name), value_(index) {}
+
+    template <std::convertible_to<Expression> Width>
+    Axis(const Width& width) : value_(width) {}
+
+   private:
+    friend class FormulaBuilder;
+
+    std::optional<std::string> name_;
+    std::optional<Expression> value_;
+  };
+
   explicit FormulaBuilder(std::string_view name = "formula") : name_(name) {}
 
   Expression matrix(std::string_view name, std::optional<DType> dtype = {});
   Expression per_row(std::string_view name, std::optional<DType> dtype = {});
   Expression per_column(std::string_view name, std::optional<DType> dtype = {});
+  Expression tensor(std::string_view name, const std::vector<Axis>& shape,
+                    std::optional<DType> dtype = {});
 
   // These are optional, and have the value `otherwise` in a call that leaves them out.
   Expression matrix(std::string_view name, std::optional<DType> dtype, const Expression& otherwise);
@@ -157,6 +210,8 @@ class FormulaBuilder {
                      const Expression& otherwise);
   Expression per_column(std::string_view name, std::optional<DType> dtype,
                         const Expression& otherwise);
+  Expression tensor(std::string_view name, const std::vector<Axis>& shape,
+                    std::optional<DType> dtype, const Expression& otherwise);
 
   Expression scalar(std::string_view name, std::optional<double> default_value = {});
   Expression integer(std::string_view name, std::optional<std::int64_t> default_value = {});
@@ -166,24 +221,27 @@ class FormulaBuilder {
   static Expression rows();
 
   void output(std::string_view name, const Expression& value, std::optional<DType> dtype = {});
+  void output(std::string_view name, const std::vector<Axis>& shape, const Expression& value,
+              std::optional<DType> dtype = {});
 
   Formula finish() const;
 
  private:
-  struct Output {
-    std::string declaration;
-    Expression value;
+  struct Statement {
+    std::string name;
+    std::vector<Axis> shape;
+    std::string rest;  // what comes after the shape, up to any value
+    std::optional<Expression> value{};
   };
 
-  Expression input(std::string_view name, const std::string& rest);
-  Expression optional_input(std::string_view name, std::string_view shape,
-                            std::optional<DType> dtype, const Expression& otherwise);
-  void claim(std::string_view name);
+  Expression declare(std::vector<Statement>& list, Statement statement);
+  void require_shape(std::string_view name, const std::vector<Axis>& shape) const;
+  void write(std::string& text, std::string_view keyword, std::span<const Statement> list) const;
 
   std::string name_;
-  std::string inputs_;
-  std::vector<std::string> names_;
-  std::vector<Output> outputs_;
+  std::vector<std::string> names_;  // of operands and axes
+  std::vector<Statement> inputs_;
+  std::vector<Statement> outputs_;
 };
 
 #pragma GCC visibility pop

@@ -15,6 +15,19 @@ struct ExpressionNode {
   std::string word;  // a name, a number, an operator or a function
   std::vector<std::shared_ptr<const ExpressionNode>> arguments{};
   std::size_t depth = 0;
+  bool has_groups = false;  // its last argument is the size after by=
+
+  static const ExpressionNode& of(const Expression& expression) {
+    if (!expression.node_) reject("an Expression is used after it was moved from");
+    return *expression.node_;
+  }
+
+  void add(const Expression& argument) {
+    depth = std::max(depth, of(argument).depth + 1);
+    if (depth > max_formula_steps)
+      reject("a formula may have at most {} operators and calls", max_formula_steps);
+    arguments.push_back(argument.node_);
+  }
 
   static Expression leaf(std::string word) {
     return Expression(std::make_shared<const ExpressionNode>(ExpressionNode{std::move(word)}));
@@ -25,6 +38,15 @@ namespace {
 
 // An operand with one of these names would hide what the builder means by it.
 constexpr std::array<std::string_view, 5> own_words{"col", "cols", "rows", "inf", "nan"};
+
+std::string spelt(const ExpressionNode& node, std::vector<std::string> parts) {
+  if (node.has_groups) parts.back().insert(0, "by=");
+  if (is_valid_name(node.word)) return formatted("{}({})", node.word, join(parts, ", "));
+  if (node.word == "[]") return formatted("{}[{}]", parts[0], parts[1]);
+  if (node.word == "[::]") return formatted("{}[{}:{}:{}]", parts[0], parts[1], parts[2], parts[3]);
+  if (parts.size() == 1) return formatted("({} {})", node.word, parts[0]);
+  return formatted("({} {} {})", parts[0], node.word, parts[1]);
+}
 
 // Gives a variable to each value that is used again or lies deep, so that the text stays short.
 class Writer {
@@ -41,9 +63,7 @@ class Writer {
     if (const auto known = variables_.find(&node); known != variables_.end()) return known->second;
     std::vector<std::string> parts;
     for (const auto& argument : node.arguments) parts.push_back(write(*argument));
-    std::string code = is_valid_name(node.word) ? formatted("{}({})", node.word, join(parts, ", "))
-                       : parts.size() == 1      ? formatted("({} {})", node.word, parts[0])
-                                           : formatted("({} {} {})", parts[0], node.word, parts[1]);
+    std::string code = spelt(node, std::move(parts));
     constexpr std::size_t longest_code = 60;
     if (uses_[&node] == 1 && code.size() <= longest_code) return code;
     std::string name = formatted("v{}", variables_.size() + 1);
@@ -58,6 +78,13 @@ class Writer {
   std::map<const ExpressionNode*, int> uses_;
   std::map<const ExpressionNode*, std::string> variables_;
 };
+
+// Nothing else that a caller gives goes into the text as it is.
+void require_name(const std::string& formula, std::string_view name) {
+  if (is_valid_name(name)) return;
+  reject("{}: {} is not a name: a letter, then up to {} letters, digits and underscores", formula,
+         quote(name), max_name_length - 1);
+}
 
 std::string annotation(std::optional<DType> dtype) {
   return dtype ? formatted(": {}", name_of(*dtype)) : "";
@@ -95,51 +122,73 @@ Expression Expression::apply(std::string_view function,
 
 Expression Expression::call(std::string_view word, std::initializer_list<Expression> arguments) {
   ExpressionNode node{std::string(word)};
-  for (const Expression& argument : arguments) {
-    if (!argument.node_) detail::reject("an Expression is used after it was moved from");
-    node.arguments.push_back(argument.node_);
-    node.depth = std::max(node.depth, argument.node_->depth + 1);
-  }
-  if (node.depth > detail::max_formula_steps) {
-    detail::reject("a formula may have at most {} operators and calls", detail::max_formula_steps);
-  }
+  for (const Expression& argument : arguments) node.add(argument);
+  return Expression(std::make_shared<const ExpressionNode>(std::move(node)));
+}
+
+Expression Expression::slice(const Expression& start, const std::optional<Expression>& stop,
+                             std::int64_t step) const {
+  return call("[::]", {*this, start, stop.value_or(ExpressionNode::leaf("")), step});
+}
+
+Expression Expression::by(const Expression& columns) const {
+  ExpressionNode node = ExpressionNode::of(*this);
+  if (node.arguments.empty() || !detail::is_valid_name(node.word) || node.has_groups)
+    detail::reject("by() goes once, straight after a reduction or top, as in max(x).by(128)");
+  node.add(columns);
+  node.has_groups = true;
   return Expression(std::make_shared<const ExpressionNode>(std::move(node)));
 }
 
 Expression FormulaBuilder::matrix(std::string_view name, std::optional<DType> dtype) {
-  return input(name, "[rows, cols]" + detail::annotation(dtype));
+  return tensor(name, {"rows", cols()}, dtype);
 }
 
 Expression FormulaBuilder::per_row(std::string_view name, std::optional<DType> dtype) {
-  return input(name, "[rows]" + detail::annotation(dtype));
+  return tensor(name, {"rows"}, dtype);
 }
 
 Expression FormulaBuilder::per_column(std::string_view name, std::optional<DType> dtype) {
-  return input(name, "[cols]" + detail::annotation(dtype));
+  return tensor(name, {cols()}, dtype);
+}
+
+Expression FormulaBuilder::tensor(std::string_view name, const std::vector<Axis>& shape,
+                                  std::optional<DType> dtype) {
+  require_shape(name, shape);
+  return declare(inputs_, {std::string(name), shape, detail::annotation(dtype)});
 }
 
 Expression FormulaBuilder::matrix(std::string_view name, std::optional<DType> dtype,
                                   const Expression& otherwise) {
-  return optional_input(name, "[rows, cols]", dtype, otherwise);
+  return tensor(name, {"rows", cols()}, dtype, otherwise);
 }
 
 Expression FormulaBuilder::per_row(std::string_view name, std::optional<DType> dtype,
                                    const Expression& otherwise) {
-  return optional_input(name, "[rows]", dtype, otherwise);
+  return tensor(name, {"rows"}, dtype, otherwise);
 }
 
 Expression FormulaBuilder::per_column(std::string_view name, std::optional<DType> dtype,
                                       const Expression& otherwise) {
-  return optional_input(name, "[cols]", dtype, otherwise);
+  return tensor(name, {cols()}, dtype, otherwise);
+}
+
+Expression FormulaBuilder::tensor(std::string_view name, const std::vector<Axis>& shape,
+                                  std::optional<DType> dtype, const Expression& otherwise) {
+  require_shape(name, shape);
+  return declare(inputs_, {std::string(name), shape, "?" + detail::annotation(dtype), otherwise});
 }
 
 Expression FormulaBuilder::scalar(std::string_view name, std::optional<double> default_value) {
-  return input(name, default_value ? formatted(" = {}", *default_value) : "");
+  return declare(inputs_,
+                 {std::string(name), {}, default_value ? formatted(" = {}", *default_value) : ""});
 }
 
 Expression FormulaBuilder::integer(std::string_view name,
                                    std::optional<std::int64_t> default_value) {
-  return input(name, default_value ? formatted(": i64 = {}", *default_value) : ": i64");
+  return declare(
+      inputs_,
+      {std::string(name), {}, default_value ? formatted(": i64 = {}", *default_value) : ": i64"});
 }
 
 Expression FormulaBuilder::col() { return ExpressionNode::leaf("col"); }
@@ -148,19 +197,19 @@ Expression FormulaBuilder::rows() { return ExpressionNode::leaf("rows"); }
 
 void FormulaBuilder::output(std::string_view name, const Expression& value,
                             std::optional<DType> dtype) {
-  if (!value.node_) detail::reject("an Expression is used after it was moved from");
-  claim(name);
-  outputs_.push_back({formatted("out {}{}", name, detail::annotation(dtype)), value});
+  declare(outputs_, {std::string(name), {}, detail::annotation(dtype), value});
+}
+
+void FormulaBuilder::output(std::string_view name, const std::vector<Axis>& shape,
+                            const Expression& value, std::optional<DType> dtype) {
+  require_shape(name, shape);
+  declare(outputs_, {std::string(name), shape, detail::annotation(dtype), value});
 }
 
 Formula FormulaBuilder::finish() const {
-  std::string text = inputs_;
-  detail::Writer writer(text, names_);
-  for (const Output& output : outputs_) writer.count_uses(*output.value.node_);
-  for (const Output& output : outputs_) {
-    const std::string value = writer.write(*output.value.node_);
-    text += formatted("{} = {}\n", output.declaration, value);
-  }
+  std::string text;
+  for (const Statement& input : inputs_) write(text, "in", {&input, 1});
+  write(text, "out", outputs_);
   try {
     detail::formula_operations(text, name_);
   } catch (const detail::FormulaFault& fault) {
@@ -170,30 +219,54 @@ Formula FormulaBuilder::finish() const {
   return Formula(text, name_);
 }
 
-Expression FormulaBuilder::input(std::string_view name, const std::string& rest) {
-  claim(name);
-  inputs_ += formatted("in {}{}\n", name, rest);
-  return ExpressionNode::leaf(std::string(name));
-}
-
-Expression FormulaBuilder::optional_input(std::string_view name, std::string_view shape,
-                                          std::optional<DType> dtype, const Expression& otherwise) {
-  if (!otherwise.node_) detail::reject("an Expression is used after it was moved from");
-  detail::Writer writer(inputs_, names_);
-  writer.count_uses(*otherwise.node_);
-  const std::string value = writer.write(*otherwise.node_);
-  return input(name, formatted("{}?{} = {}", shape, detail::annotation(dtype), value));
-}
-
-void FormulaBuilder::claim(std::string_view name) {
-  if (!detail::is_valid_name(name)) {
-    detail::reject("{}: {} is not a name: a letter, then up to {} letters, digits and underscores",
-                   name_, detail::quote(name), detail::max_name_length - 1);
-  }
+Expression FormulaBuilder::declare(std::vector<Statement>& list, Statement statement) {
+  const std::string name = statement.name;
+  detail::require_name(name_, name);
   if (std::ranges::count(detail::own_words, name) != 0) {
     detail::reject("{}: the name {} has a meaning of its own", name_, name);
   }
-  names_.emplace_back(name);
+  if (statement.value) ExpressionNode::of(*statement.value);
+  names_.push_back(name);
+  for (const Axis& axis : statement.shape) {
+    if (axis.name_) names_.push_back(*axis.name_);
+  }
+  list.push_back(std::move(statement));
+  return ExpressionNode::leaf(name);
+}
+
+void FormulaBuilder::require_shape(std::string_view name, const std::vector<Axis>& shape) const {
+  if (shape.empty())
+    detail::reject("{}: the shape of {} needs an axis or a width", name_, detail::quote(name));
+  for (const Axis& axis : shape) {
+    if (axis.name_) detail::require_name(name_, *axis.name_);
+    if (axis.value_) ExpressionNode::of(*axis.value_);
+  }
+}
+
+// These statements share their variables.
+void FormulaBuilder::write(std::string& text, std::string_view keyword,
+                           std::span<const Statement> list) const {
+  detail::Writer writer(text, names_);
+  for (const Statement& statement : list) {
+    if (statement.value) writer.count_uses(*statement.value->node_);
+    for (const Axis& axis : statement.shape) {
+      if (axis.value_) writer.count_uses(*axis.value_->node_);
+    }
+  }
+  const auto spelt = [&](const Axis& axis) {
+    if (!axis.value_) return axis.name_.value();
+    const std::string value = writer.write(*axis.value_->node_);
+    if (axis.name_) return formatted("{} at {}", *axis.name_, value);
+    // A name by itself would be taken for that of an axis.
+    return detail::is_valid_name(value) && value != "cols" ? formatted("({})", value) : value;
+  };
+  for (const Statement& statement : list) {
+    std::vector<std::string> axes;
+    std::ranges::transform(statement.shape, std::back_inserter(axes), spelt);
+    const std::string shape = axes.empty() ? "" : formatted("[{}]", detail::join(axes, ", "));
+    const std::string value = statement.value ? " = " + writer.write(*statement.value->node_) : "";
+    text += formatted("{} {}{}{}{}\n", keyword, statement.name, shape, statement.rest, value);
+  }
 }
 
 }  // namespace rowjit
