@@ -363,6 +363,29 @@ TEST_CASE_METHOD(Fixture, "a call gets the scratch that it asks for") {
   CHECK_THAT(refusal(rowjit_run(nullptr, op, call.data(), 3, this)), containing("scratch"));
 }
 
+TEST_CASE("a formula has named axes, tables and bytes") {
+  const char* op = nullptr;
+  require_ok(rowjit_formula_register(R"(
+    in codes[tokens, heads, cols]: u8, step[heads], slot[tokens]: i32
+    out cache[slots at slot, heads, cols]: u8 = u8(codes * step))",
+                                     nullptr, &op, nullptr));
+  std::uint8_t codes[]{1, 200, 3, 4, 5, 6, 7, 8};
+  float step[]{1, 50};
+  std::int32_t slot[]{2, 0};
+  std::vector<std::uint8_t> cache(12, 9);
+  const std::int64_t codes_shape[]{2, 2, 2};
+  std::int64_t cache_shape[]{3, 2, 2};
+  const auto pair = std::span(codes_shape).first(1);
+  const Call call{tensor("codes", codes, codes_shape, ROWJIT_U8), tensor("step", step, pair),
+                  tensor("slot", slot, pair, ROWJIT_I32),
+                  tensor("cache", cache.data(), cache_shape, ROWJIT_U8)};
+  require_ok(interpret(op, call));
+  CHECK(cache == std::vector<std::uint8_t>{5, 6, 255, 255, 9, 9, 9, 9, 1, 200, 150, 200});
+
+  cache_shape[1] = 1;
+  CHECK(refusal(interpret(op, call)) == "formula: heads is 1 in cache, but 2 in codes");
+}
+
 TEST_CASE_METHOD(Fixture, "a formula and its backward run by their names") {
   const char* op = nullptr;
   const char* backward = nullptr;
