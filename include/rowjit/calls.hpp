@@ -147,7 +147,8 @@ void layer_norm_backward(const ConstView& x, const ConstView& dy, const ConstVie
                          const ConstView& rstd, const View& dx,
                          const NormBackwardOptions& options = {});
 
-// Enough for either backward, with dweight and dbias. Give `heads` if each has its own of these.
+// Enough for either backward, with dweight and dbias. `heads` is the product of their axes but the
+// last: 1 for (cols), and batch for (batch, 1, cols).
 std::size_t norm_backward_scratch_bytes(const Dims& x_shape, std::int64_t heads = 1);
 
 struct CrossEntropyOptions {
