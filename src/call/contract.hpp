@@ -3,11 +3,14 @@
 // Operation, so a binding needs no code for any one of them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "call/named_axes.hpp"
@@ -20,7 +23,8 @@ namespace rowjit::detail {
 
 // The shape of a tensor in a call whose matrices have the shape `matrix`. Lengths may be symbols.
 template <class Length>
-std::vector<Length> shape_of(Extent extent, const std::vector<Length>& matrix, const Length& k) {
+std::vector<Length> shape_of(Extent extent, std::type_identity_t<std::span<const Length>> matrix,
+                             const Length& k) {
   std::vector<Length> shape;
   shape.reserve(matrix.size());
   if (varies_by_row(extent)) shape.assign(matrix.begin(), matrix.end() - 1);
@@ -32,38 +36,43 @@ std::vector<Length> shape_of(Extent extent, const std::vector<Length>& matrix, c
   return shape;
 }
 
-// The same for any operand. `given(operand)` has the shape of each tensor that the call has, and
-// none for the others; the first operand is one. `number` makes a Length a plain one.
+// The same for any operand. `given(operand)` has the shape of each tensor that the call has, as an
+// optional span; the first operand is one. `number` makes a Length a plain one.
 template <class Length>
 std::vector<Length> shape_of(const OperationInfo& operation, std::size_t index, auto given,
                              auto number, const Length& k) {
   const Operand& operand = operation.operands[index];
   const Operand& first = operation.operands.front();
-  std::vector<Length> matrix = given(0).value();
-  if (matrix.empty())
+  const std::span<const Length> matrix = given(0).value();
+  if (matrix.empty()) {
     reject("{}: {} has no axes; it needs at least one", operation.name, first.name);
-  if (first.form != nullptr && first.form->width != Size::cols()) {
-    matrix.back() = Length(cols_of(operation, number(matrix.back())));
   }
-  std::vector<Length> shape = shape_of(operand.extent, matrix, k);
-  if (operand.form == nullptr) return names_axes(first) ? std::vector<Length>() : shape;
+  if (first.form == nullptr && operand.form == nullptr) return shape_of(operand.extent, matrix, k);
 
-  const Form& form = *operand.form;
-  if (names_axes(first)) {
+  std::vector<Length> shape;
+  shape.reserve(Dims::max_rank);
+  const auto append = [&](std::span<const Length> sizes) {
+    shape.insert(shape.end(), sizes.begin(), sizes.end());
+  };
+  if (!names_axes(first)) {
+    if (varies_by_row(operand.extent)) append(matrix.first(matrix.size() - 1));
+  } else if (operand.form != nullptr) {
     const NamedAxes axes(operation, [&](std::size_t each) {
       const auto own = given(each);
       return own ? std::optional(own->size()) : std::nullopt;
     });
-    shape.clear();
-    for (const std::string& name : form.axes) {
-      const std::vector<Length> source = given(axes[name].operand).value();
-      std::ranges::copy(std::span(source).subspan(axes[name].first, axes[name].count),
-                        std::back_inserter(shape));
+    for (const std::string& name : operand.form->axes) {
+      const AxisPlace& place = axes[name];
+      append(given(place.operand).value().subspan(place.first, place.count));
     }
-    if (form.width) shape.push_back(matrix.back());
   }
-  if (form.width && form.width != Size::cols()) {
-    shape.back() = Length(std::max<std::int64_t>(form.width->at(number(matrix.back())), 0));
+  if (!varies_by_column(operand.extent)) return shape;
+  // Only a width that has to be worked out costs a symbol its generality.
+  if (const Size width = width_of(operand, 0); width == width_of(first, 0)) {
+    shape.push_back(matrix.back());
+  } else {
+    const std::int64_t cols = width.is_constant() ? 0 : cols_of(operation, number(matrix.back()));
+    shape.push_back(Length(std::max<std::int64_t>(width.at(cols), 0)));
   }
   return shape;
 }
@@ -102,7 +111,8 @@ class Contract {
   OperandSet tensor_inputs;
   OperandSet numbers;
   OperandSet outputs;
-  OperandSet required;  // a call must name these inputs, and has these outputs
+  OperandSet required;        // a call must name these inputs, and has these outputs
+  OperandSet written_tables;  // outputs that only the caller can bring
 
   // With none of these, a row's results are its own, and a call needs no scratch.
   OperandSet mixing_rows;

@@ -1,5 +1,8 @@
 #include "autograd.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "call.hpp"
 #include "outputs.hpp"
 
@@ -62,18 +65,43 @@ Record::Record(const Operands& operands, const detail::Signature& inputs, Operan
       donates_(donates),
       wiring_(operation_->wire({operation_->operation, inputs, results_, wanted})),
       saved_(wiring_.kept - operation_->numbers) {
+  require_no_table_is_wanted();
   if (operation_->backward == nullptr) return;
   for (const std::size_t number : wiring_.kept & operation_->numbers) {
-    notes_[number] = nb::borrow(operands[number]);
+    notes_.put(number, nb::borrow(operands[number]));
   }
   bool needs_matrix = operation_->backward->operands.front().role == Role::output;
   for (const std::size_t input : wanted) {
     const Operand& operand = operation_->operand(input);
-    if (operand.extent == Extent::matrix && !operand.may_be_shared) continue;
-    notes_[input] = nb::getattr(operands[input], Torch::instance().shape_name);
-    needs_matrix |= operand.extent != Extent::per_column;
+    const bool is_named = detail::names_axes(operand);
+    if (!operand.may_be_shared && (is_named || operand.extent == Extent::matrix)) continue;
+    notes_.put(input, nb::getattr(operands[input], Torch::instance().shape_name));
+    needs_matrix |= !is_named && operand.extent != Extent::per_column;
   }
-  if (needs_matrix) notes_[0] = matrix_shape(operands);
+  if (needs_matrix) notes_.put(0, matrix_shape(operands));
+}
+
+void Record::require_no_table_is_wanted() const {
+  const detail::Operation& forward = operation_->operation;
+  const auto has_gradient = [&](const Operand& operand) {
+    return operand.role == Role::output && forward.gradients.contains(operand.name);
+  };
+  for (const std::size_t index : wanted_) {
+    const Operand& table = operation_->operand(index);
+    if (!detail::is_table(table)) continue;
+    if (table.role == Role::output) {
+      refuse(
+          "{0}: {1} requires a gradient, but what a table held before it is written gets none; "
+          "pass {1}.detach(), or call under torch.no_grad()",
+          forward.name, table.name);
+    }
+    if (std::ranges::any_of(forward.operands, has_gradient)) {
+      refuse(
+          "{0}: {1} requires a gradient, but a table that is read by index gets none; "
+          "pass {1}.detach(), or index it in PyTorch",
+          forward.name, table.name);
+    }
+  }
 }
 
 nb::object Record::apply(std::unique_ptr<Record> record, const Operands& operands) {
@@ -83,7 +111,7 @@ nb::object Record::apply(std::unique_ptr<Record> record, const Operands& operand
   OperandSet statistics;
   for (const std::size_t output : record->outputs() - record->results_) {
     if (detail::varies_by_column(operation.operand(output).extent)) continue;
-    record->notes_[output] = nb::borrow(operands[output]);
+    record->notes_.put(output, nb::borrow(operands[output]));
     statistics.add(output);
   }
   record->saved_ = record->saved_ - statistics;
@@ -145,28 +173,29 @@ nb::tuple Record::backward(nb::handle context, const nb::args& upstream) {
   OperandSet seeded;
   std::size_t position = 0;
   for (const std::size_t output : record.results_) {
-    of_outputs[output] = nb::borrow(upstream[position++]);
+    of_outputs.put(output, nb::borrow(upstream[position++]));
     if (!of_outputs[output].is_none()) seeded.add(output);
   }
   const Objects found =
       seeded.empty() ? Objects() : record.differentiate(context, of_outputs, seeded);
   nb::list gradients;
   for (const std::size_t input : record.wanted_) {
-    gradients.append(found[input].is_valid() ? found[input] : nb::none());
+    gradients.append(found[input].is_valid() ? found[input] : nb::handle(Py_None));
   }
   gradients.append(nb::none());
   return nb::tuple(gradients);
 }
 
-Record::Objects Record::differentiate(nb::handle context, const Objects& upstream,
-                                      OperandSet seeded) const {
+Objects Record::differentiate(nb::handle context, const Objects& upstream,
+                              OperandSet seeded) const {
   const detail::Operation& forward = operation_->operation;
   if (operation_->backward == nullptr) {
     refuse("{} has no backward: {}", forward.name, forward.lack_of_backward);
   }
   Objects gradients;
   if (const auto sum = operation_->sum; sum && seeded.size() == 1 && seeded.has(*sum)) {
-    for (const std::size_t term : operation_->terms) gradients[term] = upstream[*sum];
+    for (const std::size_t term : operation_->terms)
+      gradients.put(term, nb::borrow(upstream[*sum]));
     return gradients;
   }
 
@@ -178,14 +207,15 @@ Record::Objects Record::differentiate(nb::handle context, const Objects& upstrea
   const nb::object tensors = nb::getattr(context, ContextNames::instance().saved_tensors);
   std::size_t position = 0;
   for (const std::size_t kept : wiring_.kept) {
-    pass(wiring_.values[kept], saved_.has(kept) ? nb::object(tensors[position++]) : notes_[kept]);
+    pass(wiring_.values[kept],
+         saved_.has(kept) ? nb::object(tensors[position++]) : nb::borrow(notes_[kept]));
   }
   for (const std::size_t output : seeded) {
     if (!wiring_.gradients[output]) {
       refuse("{}: no gradient passes through {} in this call", forward.name,
              forward.operands[output].name);
     }
-    pass(wiring_.gradients[output], widened(upstream[output]));
+    pass(wiring_.gradients[output], widened(nb::borrow(upstream[output])));
   }
   for (const std::size_t input : operation_->tensor_inputs) {
     const auto gradient = wiring_.gradients[input];
@@ -199,7 +229,7 @@ Record::Objects Record::differentiate(nb::handle context, const Objects& upstrea
 
   call_backward(operands);
   for (const std::size_t input : wanted_) {
-    gradients[input] = nb::borrow(operands[wiring_.gradients[input].value()]);
+    gradients.put(input, nb::borrow(operands[wiring_.gradients[input].value()]));
   }
   return gradients;
 }
@@ -210,7 +240,8 @@ void Record::call_backward(Operands& operands) const {
     Operands in_place = operands;
     in_place.put(wiring_.gradients[0].value(), first.attr("detach")());
     if (can_be_overwritten(first) && try_unrecorded(in_place)) {
-      operands = in_place;
+      for (const std::size_t output : operands.results())
+        operands.put(output, nb::borrow(in_place[output]));
       return;
     }
   }
@@ -226,25 +257,39 @@ nb::object Record::request_for(std::size_t input) const {
   const DType own = inputs_[input].value();
   const nb::handle dtype = torch.dtype_for(is_kernel_float(own) ? own : DType::f32);
   if (!notes_[input].is_valid()) return nb::borrow(dtype);
-  const nb::tuple shape = gradient_shape(input);
-  const bool is_final = shape.equal(notes_[input]);
-  return nb::make_tuple(is_final ? dtype : torch.dtype_for(DType::f32), shape);
+  const nb::handle wide = torch.dtype_for(DType::f32);
+  const Operand& operand = operation_->operand(input);
+  // It has the shape that is declared, unless it is a single element.
+  if (detail::names_axes(operand)) return nb::borrow(nb::len(notes_[input]) == 0 ? wide : dtype);
+  const nb::tuple shape =
+      operand.extent == Extent::per_column ? per_column_shape(input) : unshared_shape(input);
+  return nb::make_tuple(shape.equal(notes_[input]) ? dtype : wide, shape);
 }
 
-nb::tuple Record::gradient_shape(std::size_t input) const {
-  const Extent extent = operation_->operand(input).extent;
-  if (extent == Extent::per_column) {
-    // A kernel gives all of these one shape, so each gets heads if any has them.
-    for (const std::size_t other : wanted_) {
-      const bool is_alike = operation_->operand(other).extent == extent;
-      if (is_alike && nb::len(notes_[other]) == 2) return nb::tuple(notes_[other]);
-    }
-    return nb::tuple(notes_[input]);
-  }
-  std::vector<AnySize> shape = detail::shape_of(extent, sizes_in<AnySize>(notes_[0]), {});
+nb::tuple Record::unshared_shape(std::size_t input) const {
+  std::vector<AnySize> shape = detail::shape_of<AnySize>(operation_->operand(input).extent,
+                                                         sizes_in<AnySize>(notes_[0]), {});
   // A per-row input may have a last axis of size 1.
-  if (nb::len(notes_[input]) > shape.size()) shape.push_back({nb::int_(1)});
+  if (nb::len(notes_[input]) > shape.size()) shape.emplace_back(1);
   return tuple_of(shape);
+}
+
+// A kernel sums all of these over the same axes, so each keeps those that any of them has.
+nb::tuple Record::per_column_shape(std::size_t input) const {
+  const nb::int_ one(1);
+  nb::tuple shape(notes_[input]);
+  for (const std::size_t other : wanted_) {
+    if (other == input || operation_->operand(other).extent != Extent::per_column) continue;
+    for (std::size_t from_end = 2; from_end <= nb::len(notes_[other]); ++from_end) {
+      const nb::object size = notes_[other][nb::len(notes_[other]) - from_end];
+      if (size.equal(one)) continue;
+      std::vector<AnySize> sizes = sizes_in<AnySize>(shape);
+      if (sizes.size() < from_end) sizes.insert(sizes.begin(), from_end - sizes.size(), AnySize(1));
+      sizes[sizes.size() - from_end] = AnySize(size);
+      shape = tuple_of(sizes);
+    }
+  }
+  return shape;
 }
 
 }  // namespace rowjit::python

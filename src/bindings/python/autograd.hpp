@@ -2,7 +2,6 @@
 // so that its function gets only the tensors that need a gradient.
 #pragma once
 
-#include <array>
 #include <memory>
 
 #include "operands.hpp"
@@ -32,14 +31,14 @@ class Record {
   static nb::tuple backward(nb::handle context, const nb::args& upstream);
 
  private:
-  using Objects = std::array<nb::object, detail::max_operands>;
-
+  void require_no_table_is_wanted() const;
   bool attach(nb::handle context, nb::handle capsule) noexcept;
 
   Objects differentiate(nb::handle context, const Objects& upstream, OperandSet seeded) const;
   void call_backward(Operands& operands) const;
   nb::object request_for(std::size_t input) const;
-  nb::tuple gradient_shape(std::size_t input) const;
+  nb::tuple unshared_shape(std::size_t input) const;
+  nb::tuple per_column_shape(std::size_t input) const;
 
   const NativeOperation* operation_;
   detail::Signature inputs_;

@@ -48,12 +48,20 @@ class Call {
     return cols != 0 && cols == wanted.value_or(cols);
   }
 
-  bool fills_tensors() const { return !filled_.empty(); }
+  OperandSet filled() const { return filled_; }
 
   // Puts a tensor in the place of each request.
   void run(OperandSet made) {
     const OnDevice scope(device_);
-    const Outputs<std::int64_t> outputs{operands_, inputs_, matrix(), winners()};
+    const bool is_requested = !given_.has(0);
+    std::vector<std::int64_t> requested;
+    if (is_requested) requested = sizes_in<std::int64_t>(matrix_shape(operands_));
+    const auto given = [&](std::size_t index) -> std::optional<std::span<const std::int64_t>> {
+      if (index == 0 && is_requested) return requested;
+      if (!(operands_.tensor_inputs() | filled_).has(index)) return std::nullopt;
+      return slots_[index].view.shape;
+    };
+    const Outputs<std::int64_t, decltype(given)> outputs{operands_, inputs_, given, winners()};
     for (const std::size_t index : made - filled_) {
       const OutputRequest request(operands_[index]);
       operands_.put(
@@ -63,7 +71,7 @@ class Call {
     const nb::object scratch = make_scratch(made);
     launch(operation_.operation, given_, device_);
     // Autograd then refuses any use of what it had saved there.
-    if (fills_tensors()) Torch::instance().increment_version(operands_.tuple_of(filled_));
+    if (!filled_.empty()) Torch::instance().increment_version(operands_.tuple_of(filled_));
   }
 
  private:
@@ -127,12 +135,6 @@ class Call {
                                          dtype.value(), Dims(shape), Dims(strides)));
   }
 
-  std::vector<std::int64_t> matrix() const {
-    if (!given_.has(0)) return sizes_in<std::int64_t>(matrix_shape(operands_));
-    const Dims& shape = slots_[0].view.shape;
-    return {shape.begin(), shape.end()};
-  }
-
   // It is checked here, before it sizes a tensor.
   std::int64_t winners() const {
     const auto index = operation_.compiled_number;
@@ -176,10 +178,31 @@ OperandSet wanted_gradients(const Operands& operands) {
   const Torch& torch = Torch::instance();
   OperandSet wanted;
   if (!is_true(quick_call(torch.is_grad_enabled))) return wanted;
-  for (const std::size_t index : operands.tensor_inputs()) {
+  for (const std::size_t index : operands.tensor_inputs() | operands.operation().written_tables) {
     if (nb::getattr(operands[index], torch.requires_grad_name).is(Py_True)) wanted.add(index);
   }
   return wanted;
+}
+
+// Autograd lets a function with several results change no view in place. So the function gives an
+// alias of each table, and `copy_` hands its history over; between aliases that moves no data.
+nb::object record_with_tables(std::unique_ptr<Record> record, Operands& operands) {
+  const OperandSet tables = operands.operation().written_tables;
+  Operands aliased = operands;
+  for (const std::size_t table : tables) aliased.put(table, operands[table].attr("detach")());
+  const nb::object results = Record::apply(std::move(record), aliased);
+  std::size_t position = 0;
+  for (const std::size_t output : operands.results()) {
+    nb::object result = results[position++];
+    if (tables.has(output)) {
+      // Until it is asked for this, a view passes for a leaf though its base has just got a
+      // history.
+      nb::getattr(operands[output], "grad_fn");
+      result = operands[output].attr("copy_")(result);
+    }
+    operands.put(output, std::move(result));
+  }
+  return operands.tuple_of(operands.results());
 }
 
 nb::object attempt(const NativeOperation& operation, const nb::dict& by_name, bool records,
@@ -194,9 +217,10 @@ nb::object attempt(const NativeOperation& operation, const nb::dict& by_name, bo
     call.run(operands.results());
     return operands.tuple_of(operands.results());
   }
-  if (call.fills_tensors()) return nb::none();
+  if (call.filled() != operation.written_tables) return nb::none();
   auto record = std::make_unique<Record>(operands, call.inputs(), wanted, donates);
   call.run(record->outputs());
+  if (!call.filled().empty()) return record_with_tables(std::move(record), operands);
   return Record::apply(std::move(record), operands);
 }
 

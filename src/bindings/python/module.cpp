@@ -32,13 +32,16 @@ nb::list operands_of(const NativeOperation& operation) {
   nb::list operands;
   for (std::size_t i = 0; i < operation.names.size(); ++i) {
     const Operand& operand = operation.operand(i);
-    const char* kind = operation.outputs.has(i) ? "output"
-                       : operand.is_number()    ? operand.dtype == DType::f32 ? "float" : "SymInt"
+    const char* kind = operation.written_tables.has(i) ? "Table"
+                       : operation.outputs.has(i)      ? "output"
+                       : operand.is_number() ? operand.dtype == DType::f32 ? "float" : "SymInt"
                        : operand.extent == Extent::per_row    ? "PerRow"
                        : operand.extent == Extent::per_column ? "PerColumn"
                                                               : "Tensor";
-    operands.append(nb::make_tuple(operation.names[i], kind, operation.required.has(i),
-                                   operation.mixing_rows.has(i)));
+    // Named axes leave no place for one more, and need not be the first operand's.
+    const bool mixes_rows = operation.mixing_rows.has(i) || detail::names_axes(operand);
+    operands.append(
+        nb::make_tuple(operation.names[i], kind, operation.required.has(i), mixes_rows));
   }
   return operands;
 }

@@ -71,7 +71,9 @@ bool Operands::take(const nb::dict& by_name) {
     if (!can_be(*operand, value)) return false;
     give(*operand, nb::borrow(value));
   }
-  return (operation_->required - operation_->outputs - given_).empty();
+  const OperandSet needed =
+      (operation_->required - operation_->outputs) | operation_->written_tables;
+  return (needed - given_).empty();
 }
 
 nb::dict Operands::by_name() const {
@@ -89,7 +91,8 @@ bool Operands::can_be(std::size_t operand, nb::handle value) const {
     return (is_real && PyFloat_Check(object)) || PyLong_Check(object) ||
            nb::isinstance(value, torch.symbols);
   }
-  if (operation_->tensor_inputs.has(operand)) return torch.is_tensor(value);
+  if ((operation_->tensor_inputs | operation_->written_tables).has(operand))
+    return torch.is_tensor(value);
   if (PyTuple_Check(object)) {
     return PyTuple_GET_SIZE(object) == 2 && is_dtype(PyTuple_GET_ITEM(object, 0));
   }

@@ -1,18 +1,16 @@
 // An operation as Python knows it, and the objects of one of its calls.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "call/contract.hpp"
+#include "objects.hpp"
 #include "pytorch.hpp"
 
 namespace rowjit::python {
-
-using detail::OperandSet;
 
 // Lasts until the process ends.
 struct NativeOperation : detail::Contract {
@@ -63,7 +61,7 @@ class Operands {
 
   const NativeOperation& operation() const { return *operation_; }
   nb::handle operator[](std::size_t operand) const { return objects_[operand]; }
-  void put(std::size_t operand, nb::object object) { objects_[operand] = std::move(object); }
+  void put(std::size_t operand, nb::object object) { objects_.put(operand, std::move(object)); }
 
   OperandSet tensor_inputs() const { return given_ & operation_->tensor_inputs; }
   OperandSet numbers() const { return given_ & operation_->numbers; }
@@ -85,7 +83,7 @@ class Operands {
   bool can_be(std::size_t operand, nb::handle value) const;
 
   const NativeOperation* operation_;
-  std::array<nb::object, detail::max_operands> objects_;
+  Objects objects_;
   OperandSet given_;
 };
 

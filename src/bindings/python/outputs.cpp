@@ -1,5 +1,7 @@
 #include "outputs.hpp"
 
+#include <map>
+
 namespace rowjit::python {
 
 nb::tuple tuple_of(const std::vector<AnySize>& sizes) {
@@ -37,15 +39,27 @@ nb::list describe_outputs(const NativeOperation& operation, const nb::dict& by_n
             ? nb::borrow(operands[*index])
             : nb::int_(nb::float_(operation.operand(*index).default_value));
   }
-  const Outputs<AnySize> outputs{
-      operands, operands.signature(), sizes_in<AnySize>(matrix_shape(operands)), {k}};
-  const OperandSet kept = keeps ? kept_outputs(operands, outputs.inputs) : OperandSet();
+  std::map<std::size_t, std::vector<AnySize>> shapes{
+      {0, sizes_in<AnySize>(matrix_shape(operands))}};
+  for (const std::size_t input : operands.tensor_inputs()) {
+    shapes[input] = sizes_in<AnySize>(operands[input].attr("shape"));
+  }
+  const auto given = [&](std::size_t operand) -> std::optional<std::span<const AnySize>> {
+    if (!shapes.contains(operand)) return std::nullopt;
+    return shapes.at(operand);
+  };
+  const detail::Signature inputs = operands.signature();
+  const Outputs<AnySize, decltype(given)> outputs{operands, inputs, given, AnySize(k)};
+  const OperandSet kept = keeps ? kept_outputs(operands, inputs) : OperandSet();
   nb::list described;
   for (const OperandSet group : {operands.results(), kept}) {
     for (const std::size_t output : group) {
       const OutputRequest request(operands[output]);
-      described.append(
-          nb::make_tuple(tuple_of(outputs.shape(output, request)), outputs.dtype(output, request)));
+      const nb::handle brought = request.tensor;
+      described.append(brought.is_valid()
+                           ? nb::make_tuple(brought.attr("shape"), brought.attr("dtype"))
+                           : nb::make_tuple(tuple_of(outputs.shape(output, request)),
+                                            outputs.dtype(output, request)));
     }
   }
   return described;

@@ -1,6 +1,8 @@
 // The dtype and shape of each output of a call, by its request or else by the contract.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "operands.hpp"
@@ -10,11 +12,18 @@ namespace rowjit::python {
 
 // A size that may be a torch.SymInt.
 struct AnySize {
-  nb::object value;
+  AnySize() = default;
+  explicit AnySize(nb::handle size) : value(nb::borrow(size)) {}
+  explicit AnySize(std::int64_t size) : value(nb::int_(size)) {}
+
+  // Whatever is being compiled then serves only this value.
+  explicit operator std::int64_t() const { return nb::cast<std::int64_t>(nb::int_(value)); }
 
   friend AnySize divide_up(const AnySize& a, std::int64_t b) {
-    return {(a.value + nb::int_(b - 1)).floor_div(nb::int_(b))};
+    return AnySize((a.value + nb::int_(b - 1)).floor_div(nb::int_(b)));
   }
+
+  nb::object value;
 };
 
 template <class Size>
@@ -22,7 +31,7 @@ std::vector<Size> sizes_in(nb::handle sequence) {
   std::vector<Size> sizes;
   for (const nb::handle size : sequence) {
     if constexpr (std::is_same_v<Size, AnySize>) {
-      sizes.push_back({nb::borrow(size)});
+      sizes.emplace_back(size);
     } else {
       sizes.push_back(nb::cast<Size>(size));
     }
@@ -32,11 +41,12 @@ std::vector<Size> sizes_in(nb::handle sequence) {
 
 nb::tuple tuple_of(const std::vector<AnySize>& sizes);
 
-template <class Size>
+// `GivenShape` is as `detail::shape_of` takes it.
+template <class Size, class GivenShape>
 struct Outputs {
   const Operands& operands;
-  detail::Signature inputs;
-  std::vector<Size> matrix;  // the shape of the first operand
+  const detail::Signature& inputs;
+  GivenShape given;
   Size k;
 
   nb::handle dtype(std::size_t output, const OutputRequest& request) const {
@@ -50,11 +60,8 @@ struct Outputs {
     if (const auto model = operation.shape_model(output, inputs)) {
       return sizes_in<Size>(operands[*model].attr("shape"));
     }
-    if (matrix.empty()) {
-      detail::reject("{}: {} has no axes; it needs at least one", operation.operation.name,
-                     operation.operand(0).name);
-    }
-    return detail::shape_of(operation.operand(output).extent, matrix, k);
+    const auto number = [](const Size& size) { return static_cast<std::int64_t>(size); };
+    return detail::shape_of(operation.operation, output, given, number, k);
   }
 };
 

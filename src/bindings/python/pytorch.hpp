@@ -34,10 +34,11 @@ struct Torch {
   Object increment_version = native.attr("_increment_version");
 
   // In the order of DType.
-  std::array<Object, 9> dtypes{
-      module.attr("float32"),     module.attr("float16"), module.attr("bfloat16"),
-      module.attr("int32"),       module.attr("int64"),   module.attr("float8_e4m3fn"),
-      module.attr("float8_e5m2"), module.attr("int8"),    module.attr("bool")};
+  std::array<Object, 10> dtypes{module.attr("float32"),     module.attr("float16"),
+                                module.attr("bfloat16"),    module.attr("int32"),
+                                module.attr("int64"),       module.attr("float8_e4m3fn"),
+                                module.attr("float8_e5m2"), module.attr("int8"),
+                                module.attr("bool"),        byte};
 
   // Inductor's own. They skip the dispatcher and the parsing of arguments, which are half the cost
   // of torch.empty. DLPack can allocate too, but its tensors cannot be resized.

@@ -49,6 +49,7 @@ std::optional<DType> dtype_of(const DLTensor& tensor) {
   if (is(kDLInt, 64)) return DType::i64;
   if (is(kDLInt, 32)) return DType::i32;
   if (is(kDLInt, 8)) return DType::i8;
+  if (is(kDLUInt, 8)) return DType::u8;
   if (is(kDLFloat8_e4m3fn, 8)) return DType::e4m3;
   if (is(kDLFloat8_e5m2, 8)) return DType::e5m2;
   if (is(kDLBool, 8)) return DType::boolean;

@@ -46,12 +46,13 @@ class Formula:
         self._text = native.text()
         self._names = tuple(input.name for input in operation.inputs)
         self._call = operation.call
-        self._result = _result_type(
-            tuple(output.name for output in operation.outputs if output.is_required)
-        )
+        self._result = _result_type(operation.required_results)
 
     def __call__(self, /, **inputs: Tensor | float) -> Any:
-        """Returns the output, or a named tuple if there are several."""
+        """Returns the output, or a named tuple if there are several.
+
+        A table that the formula writes to is a keyword too. It is changed in place, and returned.
+        """
         for name in inputs:
             if name not in self._names:
                 known = ", ".join(self._names)

@@ -20,6 +20,7 @@ _REQUESTS = (
     torch.float8_e5m2,
     torch.int8,
     torch.bool,
+    torch.uint8,
 )
 _CODES = {request: code for code, request in enumerate(_REQUESTS)} | {False: 0}
 
@@ -28,7 +29,7 @@ class Operand(NamedTuple):
     """A copy of what the contract says, which the compiler can trace through."""
 
     name: str
-    kind: str  # "output", or an input's type in a `Schema`
+    kind: str  # "output", or else its type in a `Schema`
     is_required: bool
     mixes_rows: bool
 
@@ -36,6 +37,11 @@ class Operand(NamedTuple):
 def checked_input(op: str, input: Operand, value: Any, is_formula: bool) -> Any:
     """The value as the native module and the operators take it."""
     if value is None:
+        if input.kind == "Table":
+            raise TypeError(
+                f"{op}: the table {input.name} is missing; it is written in place, "
+                f"so pass it as {input.name}="
+            )
         if input.is_required:
             raise TypeError(f"{op}: the input {input.name} is missing")
         return None

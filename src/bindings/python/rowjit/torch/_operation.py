@@ -19,6 +19,7 @@ from rowjit.torch._context import is_recorded, refuse_other_derivatives
 from rowjit.torch._operand import Operand, checked_input, decoded_request, encoded_request
 from rowjit.torch._operator import Gradients, Operator, Outputs, detached
 from rowjit.torch._schema import Schema
+from rowjit.torch._writing_operator import WritingOperator
 
 
 class _Function(torch.autograd.Function):
@@ -35,7 +36,8 @@ class _Function(torch.autograd.Function):
 class Operation:
     """Its functions take a dict of operands, in which None leaves one out.
 
-    They return the required outputs and those asked for, in the order of `outputs`.
+    They return the required outputs and those asked for, in the order of the operands. A table that
+    is written counts among the `inputs`, and is returned too.
     """
 
     def __init__(self, id: str) -> None:
@@ -46,6 +48,10 @@ class Operation:
         self.inputs = tuple(each for each in operands if each.kind != "output")
         self.outputs = tuple(each for each in operands if each.kind == "output")
         self._names = tuple(each.name for each in operands)
+        self._tables = tuple(each.name for each in operands if each.kind == "Table")
+        self.required_results = tuple(
+            each.name for each in operands if each.kind in ("output", "Table") and each.is_required
+        )
 
         # For the quickest of functions, which try it before they look at anything.
         self.try_call, self.try_call_over = native.try_call, native.try_call_over
@@ -58,6 +64,7 @@ class Operation:
         name = "formula_" + hashlib.sha256(id.encode()).hexdigest()[:32] if self._is_formula else id
         self._operator = Operator(name, self._schema(), self._run, self._describe)
         self._operator.registered.register_autograd(self._gradients, setup_context=self._save)
+        self._writer = self._writing_operator(name + "_") if self._tables else None
 
         function = type(self.name.title().replace("_", ""), (_Function,), {})
         # Function.apply only adds what transforms need, and a plain call is under none.
@@ -100,19 +107,40 @@ class Operation:
             if results is not None:
                 return results
 
-        requests = [
-            encoded_request(self.name, each, operands.get(each.name)) for each in self.outputs
-        ]
-        codes = [code for code, _ in requests]
         if records:
             refuse_other_derivatives(self.name, inputs)
         else:
             inputs = detached(inputs)
+        if self._writer is not None:
+            return self._writer.dispatch(*inputs)
+        return self._dispatch(inputs, operands)
+
+    def _dispatch(self, inputs: Sequence[Any], asked: dict[str, Any]) -> Outputs:
+        requests = [encoded_request(self.name, each, asked.get(each.name)) for each in self.outputs]
+        # PyTorch would take an empty list for one of tensors.
+        codes = [code for code, _ in requests] or [0]
         # torch.jit.trace checks that it gets the same graph without gradients.
         tensors = [each for each in inputs if isinstance(each, Tensor)]
         keeps = is_recorded(*tensors) and not torch.jit.is_tracing()  # type: ignore
         outputs = self._operator.dispatch(*inputs, *[shape for _, shape in requests], codes, keeps)
-        return outputs[: _result_count(codes)]
+        return outputs[: self._result_count(codes)]
+
+    def _result_count(self, codes: Sequence[int]) -> int:
+        return len(self._tables) + sum(1 for code in codes if code != 0)
+
+    def _writing_operator(self, name: str) -> WritingOperator:
+        def named(inputs: Sequence[Any]) -> dict[str, object]:
+            return {each.name: value for each, value in zip(self.inputs, inputs, strict=True)}
+
+        return WritingOperator(
+            name,
+            self.name,
+            self.inputs,
+            self.required_results,
+            in_place=lambda *inputs: self._native.run(named(inputs), False),
+            without_data=lambda *inputs: self._empty_outputs(named(inputs), False),
+            on_copies=lambda *inputs: self._dispatch(inputs, {}),
+        )
 
     def _schema(self) -> Schema:
         # A formula's own names may be keywords of the schema language.
@@ -130,21 +158,27 @@ class Operation:
     def _is_row_wise(self, arguments: Sequence[Any]) -> bool:
         count = len(self.inputs)
         inputs = zip(self.inputs, arguments[:count], strict=True)
-        outputs = zip(self.outputs, arguments[count:-2], arguments[-2], strict=True)
+        outputs = zip(self.outputs, arguments[count:-2], arguments[-2], strict=False)
         return not any(
             each.mixes_rows and (isinstance(value, Tensor) or value) for each, value in inputs
         ) and not any(shape or (each.mixes_rows and code) for each, shape, code in outputs)
 
     def _run(self, *arguments: Any) -> Outputs:
-        return self._native.run(self._operands_in(arguments), arguments[-1])
+        operands: dict[str, Any] = self._operands_in(arguments)
+        for name in self._tables:
+            operands[name] = operands[name].clone(memory_format=torch.contiguous_format)
+        return self._native.run(operands, arguments[-1])
 
     def _describe(self, *arguments: Any) -> Outputs:
-        like = next(each for each in arguments if isinstance(each, Tensor))
-        outputs = self._native.describe_outputs(self._operands_in(arguments), arguments[-1])
+        return self._empty_outputs(self._operands_in(arguments), arguments[-1])
+
+    def _empty_outputs(self, operands: dict[str, object], keeps: bool) -> Outputs:
+        like = next(each for each in operands.values() if isinstance(each, Tensor))
+        outputs = self._native.describe_outputs(operands, keeps)
         return [like.new_empty(shape, dtype=dtype) for shape, dtype in outputs]
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Outputs) -> None:
-        operands, count = self._operands_in(inputs), _result_count(inputs[-2])
+        operands, count = self._operands_in(inputs), self._result_count(inputs[-2])
         results, kept = output[:count], output[count:]
         ctx.mark_non_differentiable(*kept)
         if len(self._native.describe_outputs(operands, True)) > len(output):
@@ -157,10 +191,6 @@ class Operation:
     def _gradients(self, ctx: Any, upstream: Gradients) -> Gradients:
         found = iter(_native.backward(ctx, *upstream))
         return tuple(next(found) if is_needed else None for is_needed in ctx.needs_input_grad)
-
-
-def _result_count(codes: Sequence[int]) -> int:
-    return sum(1 for code in codes if code != 0)
 
 
 # A graph that was saved names the operators, so all of these are there from the start.

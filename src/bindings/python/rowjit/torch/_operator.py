@@ -27,12 +27,12 @@ class Operator:
         self._schema = schema
         self.registered = torch.library.custom_op(
             f"rowjit::{name}",
-            partial(self._if_readable, with_data),
+            partial(if_readable, schema.name, with_data),
             mutates_args=(),
-            schema=schema.text,
+            schema=f"({schema.parameters}) -> Tensor[]",
         )
         self._overload: Call = getattr(torch.ops.rowjit, name).default
-        self.registered.register_fake(partial(self._if_on_one_device, without_data))
+        self.registered.register_fake(partial(if_on_one_device, schema.name, without_data))
         self.registered.register_vmap(partial(call_on_batch, self._overload, schema))
 
     def dispatch(self, *arguments: Any) -> Outputs:
@@ -40,21 +40,22 @@ class Operator:
             return call_on_shards(self._overload, self._schema, arguments)
         return self._overload(*arguments)
 
-    def _if_readable(self, call: Call, *arguments: Any) -> Outputs:
-        name = self._schema.name
-        for tensor in _tensors_in(arguments):
-            if tensor.layout != torch.strided or tensor.is_nested:
-                raise TypeError(f"{name}: rowjit takes no sparse or nested tensors")
-            if tensor.numel() != 0 and tensor.untyped_storage().nbytes() == 0:
-                raise ValueError(f"{name}: the storage of a tensor has been freed")
-        return list(call(*arguments))
 
-    def _if_on_one_device(self, call: Call, *arguments: Any) -> Outputs:
-        # One meta tensor among real ones leads here too, and would leave a result unwritten.
-        devices = sorted({str(tensor.device) for tensor in _tensors_in(arguments)})
-        if len(devices) > 1:
-            raise ValueError(f"{self._schema.name}: its tensors are on {' and '.join(devices)}")
-        return list(call(*arguments))
+def if_readable(name: str, call: Call, *arguments: Any) -> Outputs:
+    for tensor in _tensors_in(arguments):
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise TypeError(f"{name}: rowjit takes no sparse or nested tensors")
+        if tensor.numel() != 0 and tensor.untyped_storage().nbytes() == 0:
+            raise ValueError(f"{name}: the storage of a tensor has been freed")
+    return list(call(*arguments))
+
+
+def if_on_one_device(name: str, call: Call, *arguments: Any) -> Outputs:
+    # One meta tensor among real ones leads here too, and would leave a result unwritten.
+    devices = sorted({str(tensor.device) for tensor in _tensors_in(arguments)})
+    if len(devices) > 1:
+        raise ValueError(f"{name}: its tensors are on {' and '.join(devices)}")
+    return list(call(*arguments))
 
 
 def _tensors_in(arguments: Sequence[Any]) -> list[Tensor]:

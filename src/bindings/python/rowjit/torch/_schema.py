@@ -10,9 +10,10 @@ MAX_AXES = 8
 
 
 class Schema:
-    """`parameters` are in PyTorch's schema language, with two more names for `Tensor`.
+    """`parameters` are in PyTorch's schema language, with three more names for `Tensor`.
 
     A `PerRow` has the leading axes of the first argument, and a `PerColumn` its last ones.
+    A `Table` is one that a formula writes to.
     `is_row_wise` takes the arguments, and tells whether each row's results are its own.
     """
 
@@ -20,7 +21,7 @@ class Schema:
         self, name: str, parameters: str, is_row_wise: Callable[[Sequence[Any]], bool]
     ) -> None:
         self.name = name
-        self.text = f"({re.sub('PerRow|PerColumn', 'Tensor', parameters)}) -> Tensor[]"
+        self.parameters = re.sub("PerRow|PerColumn|Table", "Tensor", parameters)
         self.kinds = [each.split()[0].rstrip("?") for each in parameters.split(",")]
         self.is_row_wise = is_row_wise
 
