@@ -59,6 +59,35 @@ def assert_matches(function, reference, *inputs, roundings=1):
         assert_near(got, expected, tolerance)
 
 
+def assert_formula_matches(function, reference, **inputs):
+    """The same by keywords, for any kind of input and output. `reference` must change no input.
+
+    Only the inputs that require a gradient are widened for it, and only their gradients compared.
+    """
+    wanted = [name for name, each in inputs.items() if getattr(each, "requires_grad", False)]
+    widened = {name: inputs[name].detach().double().requires_grad_() for name in wanted}
+    exact_results = as_tuple(reference(**inputs | widened))
+    pairs = list(zip(as_tuple(function(**inputs)), exact_results, strict=True))
+    for got, expected in pairs:
+        if got.is_floating_point():
+            assert_near(got, expected, TOLERANCE.get(got.dtype, 2**-4))
+        else:
+            assert got.shape == expected.shape
+            assert got.tolist() == expected.tolist()
+    if not wanted:
+        return
+    results, exact_results = zip(*[pair for pair in pairs if pair[1].requires_grad], strict=True)
+    upstream = [torch.randn(each.shape, device=DEVICE).to(each.dtype) for each in results]
+    gradients = torch.autograd.grad(results, [inputs[name] for name in wanted], upstream)
+    exact = torch.autograd.grad(exact_results, [*widened.values()], [u.double() for u in upstream])
+    for got, expected in zip(gradients, exact, strict=True):
+        assert_near(got, expected)
+
+
+def as_tuple(results):
+    return (results,) if isinstance(results, torch.Tensor) else tuple(results)
+
+
 @contextlib.contextmanager
 def autocast():
     """CUDA's autocast to bfloat16, which `torch.autocast` will not turn on without a GPU."""

@@ -1,11 +1,8 @@
 import copy
-import math
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import rowjit.torch as rj
 from support import (
@@ -15,68 +12,14 @@ from support import (
     assert_matches,
     assert_near,
     randn,
-    targets,
     tensor,
 )
 
-EXAMPLES = Path(__file__).parents[2] / "docs" / "examples" / "formulas"
 AFFINE = "in x[rows, cols], t[rows], w[cols], b[cols], gain = 2\nout y = gain * x * t * w + b"
 
 
 def by_position(function, *names, **fixed):
     return lambda *tensors: function(**dict(zip(names, tensors, strict=True)), **fixed)
-
-
-def focal_loss(x, target):
-    logprob = -F.cross_entropy(x, target, reduction="none")
-    loss = -((1 - logprob.exp()) ** 2) * logprob
-    return loss, loss.sum() / (target >= 0).sum()
-
-
-def sink_softmax(x, sink, position):
-    is_future = torch.arange(x.shape[-1], device=DEVICE) > position[..., None]
-    logits = torch.cat([x.masked_fill(is_future, -math.inf), sink[..., None]], -1)
-    return logits.softmax(-1)[..., :-1]
-
-
-def min_max(x):
-    low, high = x.min(-1, keepdim=True).values, x.max(-1, keepdim=True).values
-    return (x - low) / (high - low)
-
-
-# The PyTorch version of each, the shapes of its float inputs, and its other inputs.
-MATRIX = (6, 77)
-EXAMPLE_CASES = {
-    "cosine_similarity": (lambda a, b: F.cosine_similarity(a, b, -1), {"a": MATRIX, "b": MATRIX}),
-    "focal_loss": (focal_loss, {"x": MATRIX}, ("target", lambda: targets(77, 6))),
-    "gated_rms_norm": (
-        lambda x, gate, weight: F.rms_norm(x, (77,), weight, 1e-6) * F.silu(gate),
-        {"x": MATRIX, "gate": MATRIX, "weight": (77,)},
-    ),
-    "l2_normalize": (lambda x: F.normalize(x, dim=-1), {"x": MATRIX}),
-    "min_max": (min_max, {"x": MATRIX}),
-    "sink_softmax": (
-        sink_softmax,
-        {"x": MATRIX, "sink": (6,)},
-        ("position", lambda: tensor([0, 1, 30, 64, 76, 99])),
-    ),
-    "z_score": (lambda x: F.layer_norm(x, (77,), eps=0), {"x": MATRIX}),
-}
-
-
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.row")), ids=lambda path: path.stem)
-def test_example(path):
-    reference, shapes, *others = EXAMPLE_CASES[path.stem]
-    fixed = {name: make() for name, make in others}
-    assert_matches(
-        by_position(rj.formula(path), *shapes, **fixed),
-        by_position(reference, *shapes, **fixed),
-        *[randn(*shape) for shape in shapes.values()],
-    )
-
-
-def test_every_example_is_there():
-    assert {path.stem for path in EXAMPLES.glob("*.row")} == set(EXAMPLE_CASES)
 
 
 def affine(x, t, w, b):
@@ -90,10 +33,11 @@ def affine(x, t, w, b):
         [(4, 3, 40), (4, 3), (40,), (40,)],
         [(4, 3, 40), (), (3, 40), (3, 40)],
         [(4, 3, 40), (4, 3), (3, 40), (40,)],
+        [(4, 3, 40), (4, 3), (4, 1, 40), (3, 40)],
         [(40,), (), (40,), (40,)],
         [(4, 0, 40), (), (40,), (40,)],
     ],
-    ids=["plain", "shared_and_per_head", "one_per_head", "one_row", "empty"],
+    ids=["plain", "shared_and_per_head", "one_per_head", "per_sample", "one_row", "empty"],
 )
 def test_shapes(shapes, dtype):
     function = by_position(rj.formula(AFFINE), "x", "t", "w", "b")
@@ -263,12 +207,29 @@ def test_number_without_a_default():
         function(x=randn(2, 3), k=1.5)
 
 
+def test_as_many_operands_as_there_may_be():
+    names = [f"x{i}" for i in range(24)]
+    text = "".join(
+        f"in {name}[{'cols' if i % 2 else 'rows, cols'}]\n" for i, name in enumerate(names)
+    )
+    text += "".join(f"out y{i} = x{2 * i} * x{2 * i + 1} + x{16 + i} * x0\n" for i in range(8))
+
+    def reference(*x):
+        return [x[2 * i] * x[2 * i + 1] + x[16 + i] * x[0] for i in range(8)]
+
+    function = by_position(rj.formula(text), *names)
+    inputs = [randn(8) if i % 2 else randn(3, 8) for i in range(24)]
+    assert_matches(function, reference, *inputs)
+    with OperatorCalls():
+        assert_matches(function, reference, *inputs)
+
+
 def test_too_many_operands_for_a_backward():
-    names = [f"x{i}" for i in range(15)]
+    names = [f"x{i}" for i in range(31)]
     inputs = "".join(f"in {name}[rows, cols]\n" for name in names)
     sums = " * ".join(f"sum_rows(sum({name}))" for name in names[:3])
     total = rj.formula(f"{inputs}out total = {sums}", "wide")(**dict.fromkeys(names, randn(2, 3)))
-    with pytest.raises(NotImplementedError, match="wide has no backward: it would have 34"):
+    with pytest.raises(NotImplementedError, match="wide has no backward: it would have 66"):
         total.backward()
 
 
