@@ -83,6 +83,67 @@ def test_heads_of_a_packed_tensor(name, weight_shape):
 
 @each_norm
 @pytest.mark.parametrize(
+    ("shape", "weight", "bias", "axes"),
+    [
+        ((3, 3, 16), (3, 1, 16), (3, 1, 16), 1),
+        ((3, 3, 16), (3, 1, 16), (3, 16), 1),
+        ((2, 3, 16), (16,), (2, 1, 16), 1),
+        ((2, 3, 16), (1, 1, 16), (16,), 1),
+        ((2, 3, 16), (2, 3, 16), (1, 16), 1),
+        ((2, 3, 4, 16), (2, 1, 4, 16), (4, 16), 1),
+        ((2, 0, 16), (2, 1, 16), (0, 16), 1),
+        ((2, 3, 4, 8), (2, 1, 4, 8), (4, 8), 2),
+        ((2, *[1] * 6, 2, 3, 16), (2, 1, 16), (3, 16), 1),
+    ],
+)
+def test_weight_and_bias_broadcast(name, shape, weight, bias, axes):
+    assert_matches(
+        lambda x, w, b: getattr(rj, name)(x, shape[-axes:], w, eps=1e-5, bias=b),
+        lambda x, w, b: getattr(F, name)(x, shape[-axes:], eps=1e-5) * w + b,
+        randn(*shape),
+        randn(*weight),
+        randn(*bias),
+    )
+
+
+@pytest.mark.parametrize("bias", [(2, 1, 16), (16,)])
+def test_gradients_of_a_weight_for_each_sample_are_rounded_once(bias):
+    assert_matches(
+        lambda x, w, b: ours("layer_norm", x, w, bias=b),
+        lambda x, w, b: plain("layer_norm", x) * w + b,
+        *(randn(*shape, dtype=BF16) for shape in [(2, 30, 16), (2, 1, 16), bias]),
+    )
+
+
+def test_other_norms_take_a_weight_for_each_sample():
+    x, gate, weight = randn(3, 3, 16), randn(3, 3, 16), randn(3, 1, 16)
+    assert_matches(
+        lambda x, gate, w: rj.gated_rms_norm(x, gate, w, 1e-5),
+        lambda x, gate, w: plain("rms_norm", x) * w * F.silu(gate),
+        x,
+        gate,
+        weight,
+    )
+    expected = plain("rms_norm", x) * weight
+    assert_near(rj.quantized_rms_norm(x, weight, 1e-5).scale, expected.abs().amax(-1) / 448)
+    module = rj.RMSNorm(16, 1e-5)
+    module.weight = torch.nn.Parameter(weight)
+    assert_near(module(x), expected)
+
+
+def test_a_compiled_norm_takes_a_weight_for_each_sample():
+    def function(x, w, b):
+        return rj.layer_norm(x, (16,), w, b)
+
+    assert_matches(
+        torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager"),
+        lambda x, w, b: plain("layer_norm", x) * w + b,
+        *(randn(*shape) for shape in [(2, 3, 16), (2, 1, 16), (3, 16)]),
+    )
+
+
+@each_norm
+@pytest.mark.parametrize(
     ("dtype", "residual_dtype"), [(torch.float32,) * 2, (BF16, BF16), (BF16, torch.float32)]
 )
 def test_residual(name, dtype, residual_dtype):

@@ -40,14 +40,16 @@ def _over_any_axes(
     _check_shapes(operation.name, shape, normalized_shape, weight, bias, residual)
     for name in ("x", "weight", "bias", "residual"):
         if operands.get(name) is not None:
-            operands[name] = _as_matrix(operands[name], axes)
+            operands[name] = _as_matrix(operands[name], axes, shape[:-axes])
     return [result.view(shape) for result in operation.call(operands)]
 
 
-def _as_matrix(x: Tensor, axes: int) -> Tensor:
+def _as_matrix(x: Tensor, axes: int, rows: Sequence[int]) -> Tensor:
     x = whole_along(x, range(-axes, 0)).flatten(-axes)
-    # The second last axis stays, because it may be the heads.
-    return x.flatten(0, -3) if x.dim() > MAX_AXES else x
+    if len(rows) < MAX_AXES or x.dim() <= 2:
+        return x
+    # The second last axis stays, so that a weight for each head is not expanded.
+    return x.expand(*rows[:-1], -1, -1).flatten(0, -3)
 
 
 def _check_shapes(

@@ -45,7 +45,9 @@ def _as_more_rows(
 ) -> list[Any] | None:
     batched: list[Any] = []
     for kind, each, axis in zip(schema.kinds, arguments, axes, strict=True):
-        if not isinstance(each, Tensor) or (axis is None and kind == "PerColumn"):
+        # With more axes than a member of the batch, it would line up with the batch's own.
+        is_shared = kind == "PerColumn" and axis is None
+        if not isinstance(each, Tensor) or (is_shared and each.dim() < batched[0].dim()):
             batched.append(each)
             continue
         each = each.expand(size, *each.shape) if axis is None else each.movedim(axis, 0)
