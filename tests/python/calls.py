@@ -13,6 +13,10 @@ ROW_FORMULA = rj.formula("in x[rows, cols], t[rows]: i64, w[cols]\nout y = x * w
 SUM_FORMULA = rj.formula(
     "in x[rows, cols], w[cols]\nout y = sum_rows(sum(x * w)) / (1 + mean_rows(sum(x * x)))"
 )
+NAMED_FORMULA = rj.formula(
+    "in x[rows, heads, cols], t[rows, heads]: i64, w[cols], codes[entries, cols]\n"
+    "out y[heads, rows, cols / 2] = (x * w * codes[t])[::2]"
+)
 
 
 class Inputs(NamedTuple):
@@ -115,6 +119,10 @@ CALLS = {
     "formula": (
         lambda a: ROW_FORMULA(x=a.x, t=a.target, w=a.weight),
         lambda a: a.x * a.weight - picked(a.x, a.target).unsqueeze(-1),
+    ),
+    "formula with named axes": (
+        lambda a: NAMED_FORMULA(x=a.x, t=a.target, w=a.weight, codes=a.head.detach()),
+        lambda a: (a.x * a.weight * a.head.detach()[a.target])[..., ::2].movedim(-2, 0),
     ),
     "formula with sums": (
         lambda a: SUM_FORMULA(x=a.x, w=a.weight),

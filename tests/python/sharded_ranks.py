@@ -21,7 +21,7 @@ from torch.distributed.tensor.parallel import (
 import rowjit.torch as rj
 from calls import CALLS, Inputs, inputs, with_gradients
 from models import batch, tiny_model
-from support import DEVICE, HAS_GPU
+from support import DEVICE, HAS_GPU, randn, tensor
 
 RANKS = 2
 
@@ -50,6 +50,32 @@ def on_shards(name, axis, mesh):
     if name == "rms_norm" and axis < 2:
         assert y.placements == (Shard(axis),)
     return whole(with_gradients(y.full_tensor(), shards)), with_gradients(reference(given), given)
+
+
+def with_a_weight_for_each_sample(axis, mesh):
+    def function(norm, x, weight):
+        y = norm(x, weight)
+        return whole([y, *torch.autograd.grad(y.sin().sum(), [x, weight])])
+
+    x, weight = randn(3, 3, 8), randn(3, 1, 8)
+    shards = distribute_tensor(x, mesh, [Shard(axis)]), distribute_tensor(weight, mesh, [Shard(0)])
+    got = function(lambda x, w: rj.rms_norm(x, (8,), w).full_tensor(), *shards)
+    return got, function(lambda x, w: torch.rms_norm(x, (8,)) * w, x, weight)
+
+
+def written_table(placement, mesh):
+    """Each rank's rows go to the other's part of the table."""
+    store = rj.formula("in v[tokens, cols], i[tokens]: i64\nout t[slots at i, cols] = v * v")
+    v, index, table = randn(2, 8), tensor([4, 0]), randn(5, 8).detach()
+    expected = table.index_put((index,), v * v)
+    shards = [distribute_tensor(each, mesh, [Shard(0)]) for each in (v, index)]
+    written = distribute_tensor(table, mesh, [placement])
+    assert store(v=shards[0], i=shards[1], t=written) is written
+    gradient = torch.autograd.grad(written.full_tensor().sin().sum(), shards[0])
+    return whole([written, *gradient]), [
+        expected.detach(),
+        *torch.autograd.grad(expected.sin().sum(), v),
+    ]
 
 
 def trained(wrap, mesh, *, keep_logits, patches_first=True, model_type="llama", same_batch=False):
@@ -112,6 +138,10 @@ CASES = {
         for name in CALLS
         for axis in range(3)
     },
+    "a weight for each sample, split by sample": partial(with_a_weight_for_each_sample, 0),
+    "a weight for each sample, split by token": partial(with_a_weight_for_each_sample, 1),
+    "a written table, split": partial(written_table, Shard(0)),
+    "a written table, replicated": partial(written_table, Replicate()),
     "FSDP": partial(trained, fsdp, keep_logits=True),
     "FSDP, no logits": partial(trained, fsdp, keep_logits=False),
     "FSDP, patched last": partial(trained, fsdp, keep_logits=False, patches_first=False),
