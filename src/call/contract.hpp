@@ -37,13 +37,14 @@ std::vector<Length> shape_of(Extent extent, std::type_identity_t<std::span<const
 }
 
 // The same for any operand. `given(operand)` has the shape of each tensor that the call has, as an
-// optional span; the first operand is one. `number` makes a Length a plain one.
+// optional span or vector; the first operand is one. `number` makes a Length a plain one.
 template <class Length>
 std::vector<Length> shape_of(const OperationInfo& operation, std::size_t index, auto given,
                              auto number, const Length& k) {
   const Operand& operand = operation.operands[index];
   const Operand& first = operation.operands.front();
-  const std::span<const Length> matrix = given(0).value();
+  const auto first_shape = given(0).value();
+  const std::span<const Length> matrix(first_shape);
   if (matrix.empty()) {
     reject("{}: {} has no axes; it needs at least one", operation.name, first.name);
   }
@@ -63,7 +64,8 @@ std::vector<Length> shape_of(const OperationInfo& operation, std::size_t index, 
     });
     for (const std::string& name : operand.form->axes) {
       const AxisPlace& place = axes[name];
-      append(given(place.operand).value().subspan(place.first, place.count));
+      const auto source = given(place.operand).value();
+      append(std::span(source).subspan(place.first, place.count));
     }
   }
   if (!varies_by_column(operand.extent)) return shape;
