@@ -140,14 +140,15 @@ class _Contest:
             # No contender always follows the same other, whose heat it would inherit.
             names = [names[index] for index in torch.randperm(len(names))]
         return {
-            name: _timing(times, bytes_moved(name, self.cell)) for name, times in samples.items()
+            name: _timing(times, bytes_moved(name, self.cell), timers[name].launches_per_call())
+            for name, times in samples.items()
         }
 
 
-def _timing(samples: Sequence[float], size: int) -> Timing:
+def _timing(samples: Sequence[float], size: int, launches: int | None) -> Timing:
     median = statistics.median(samples)
     spread = (max(samples) - min(samples)) / median
-    return Timing(round(median, 4), round(size / median / 1e3, 3), round(spread, 4))
+    return Timing(round(median, 4), round(size / median / 1e3, 3), round(spread, 4), launches)
 
 
 def _first_call(name: str, cell: Cell, operands: Operands) -> Callable[[Operands], Call] | str:

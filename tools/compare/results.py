@@ -16,6 +16,7 @@ class Timing:
     microseconds: float
     gb_per_s: float
     spread: float
+    launches: int | None = None
 
 
 @dataclass

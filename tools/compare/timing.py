@@ -1,5 +1,6 @@
 """Times a sequence of calls on the GPU, without the host's share."""
 
+import ctypes
 import gc
 from collections.abc import Sequence
 from typing import Any
@@ -52,6 +53,10 @@ class Timer:
     def launch(self) -> None:
         self.make_calls(rotates_outputs=True)
 
+    def launches_per_call(self) -> int | None:
+        """Kernels, memsets and copies. Only a graph knows them."""
+        return None
+
     def microseconds_per_call(self) -> float:
         cuda._sleep(HEAD_START_CYCLES)
         self.launch()
@@ -64,7 +69,7 @@ class GraphTimer(Timer):
 
     def __init__(self, calls: Sequence[Call]) -> None:
         super().__init__(calls, in_graph=True)
-        self.graph = cuda.CUDAGraph()
+        self.graph = cuda.CUDAGraph(keep_graph=True)
 
     def capture(self, pool: object, rotates_outputs: bool) -> Sequence[Tensor]:
         """Returns the last call's outputs. After an exception the stream is still capturing."""
@@ -78,3 +83,10 @@ class GraphTimer(Timer):
 
     def launch(self) -> None:
         self.graph.replay()
+
+    def launches_per_call(self) -> int | None:
+        graph, nodes = ctypes.c_void_p(self.graph.raw_cuda_graph()), ctypes.c_size_t()
+        if ctypes.CDLL("libcuda.so.1").cuGraphGetNodes(graph, None, ctypes.byref(nodes)) != 0:
+            return None
+        # Two of the nodes are the events.
+        return (nodes.value - 2) // len(self.calls)
