@@ -12,19 +12,35 @@ import torch
 
 import cells
 import checks
-from cells import DECODE, DEFINITIONS, FORWARD, GRID, OPERATIONS, QUICK, Cell, default_cells, select
-from checks import WrongResult, check, expected_outputs, poison
+from cells import (
+    DECODE,
+    DEFINITIONS,
+    FORWARD,
+    GRID,
+    MIB,
+    OPERATIONS,
+    QUICK,
+    Cell,
+    default_cells,
+    select,
+)
+from checks import Values, WrongResult, check, expected_outputs, poison
 from libraries import Compiled, Eager, Rowjit
 from operands import random_operands
 from results import CellResult, Run, Timing
 from roster import ROSTER, takes_part
 from schedule import MAX_FAULTS, CellTimer
+from step_operations import POSITIONS
 from suites import SUITES
 from support import DEVICE
 from tables import losses
 from workers import Worker
 
-FUSED_OPS = [op for op in DEFINITIONS if op not in OPERATIONS]
+SMALL_STEPS = [
+    cell._replace(rows=3, cols=256, middle=min(cell.middle, 2)) for cell in SUITES["steps"].quick
+]
+STEP_OPS = [cell.op for cell in SMALL_STEPS]
+FUSED_OPS = [op for op in DEFINITIONS if op not in (*OPERATIONS, *STEP_OPS)]
 SELECTIONS = [op for op in FUSED_OPS if DEFINITIONS[op].selects]
 
 
@@ -38,7 +54,7 @@ def compare(monkeypatch):
 
 
 def test_the_lists_cover_every_operation_and_the_plots():
-    for name, ops in (("default", OPERATIONS), ("fused", FUSED_OPS)):
+    for name, ops in (("default", OPERATIONS), ("fused", FUSED_OPS), ("steps", STEP_OPS)):
         assert {cell.op for cell in SUITES[name].cells} == set(ops)
         assert {cell.op for cell in SUITES[name].quick} == set(ops)
     grid = {Cell(op, "bf16", *shape) for op in FORWARD for shape in GRID}
@@ -52,6 +68,7 @@ def test_the_lists_cover_every_operation_and_the_plots():
         ("kl_divergence", ["eager", "compile", "read"]),
         ("kl_divergence_backward", ["eager", "compile", "copy"]),
         ("router_top_8", ["eager", "read"]),
+        ("router", ["compile", "copy"]),
     ],
 )
 def test_who_takes_part(op, rivals_and_ceilings):
@@ -71,8 +88,19 @@ def test_filters_pick_cells_and_all_four_name_them():
     assert select(QUICK, ["softmax"], ["f32"], [3], [77]) == [Cell("softmax", "f32", 3, 77)]
 
 
+def test_a_named_step_keeps_its_middle_axes():
+    named = select(SUITES["steps"].cells, ["partial_rotary"], ["f32"], [3], [64])
+    assert [cell.sizes for cell in named] == [(3, 8, 64), (3, 32, 64)]
+
+
+def test_each_step_moves_256_mib_and_reads_all_of_its_tables():
+    for cell in SUITES["steps"].cells:
+        assert cell.bytes_moved >= 256 * MIB
+        assert "rotary" not in cell.op or cell.rows >= POSITIONS
+
+
 @pytest.mark.parametrize("library", [Eager, Rowjit])
-@pytest.mark.parametrize("op", DEFINITIONS)
+@pytest.mark.parametrize("op", [*OPERATIONS, *FUSED_OPS])
 def test_bytes_are_those_of_the_inputs_and_outputs(op, library):
     cell = Cell(op, "bf16", 5, 136)
     operands = random_operands(cell, DEVICE)
@@ -82,6 +110,59 @@ def test_bytes_are_those_of_the_inputs_and_outputs(op, library):
     if op in ("layer_norm_backward", "masked_softmax_backward"):
         del tensors[2]  # The backward needs neither the bias nor the mask.
     assert cell.bytes_moved == sum(tensor.nbytes for tensor in tensors)
+
+
+@pytest.mark.parametrize("cell", SMALL_STEPS, ids=str)
+def test_a_step_counts_the_bytes_that_its_results_depend_on(cell):
+    operands = random_operands(cell, DEVICE)
+    results = [result.clone() for result in Eager(cell).bind(operands)()]
+    needed = [*results, *operands.upstream]
+    for index, tensor in enumerate(operands.inputs):
+        inputs = (*operands.inputs[:index], torch.zeros_like(tensor), *operands.inputs[index + 1 :])
+        without = Eager(cell).bind(operands._replace(inputs=inputs))()
+        if not all(map(torch.equal, without, results)):
+            needed.append(tensor)
+    assert cell.bytes_moved == sum(tensor.nbytes for tensor in needed)
+
+
+@pytest.mark.parametrize("cell", SMALL_STEPS, ids=str)
+def test_a_step_is_right_in_rowjit_and_a_wrong_one_is_found(cell, monkeypatch):
+    monkeypatch.setattr(checks, "FLOAT64_CHUNK_ELEMENTS", 4 * cell.cols)
+    operands = random_operands(cell, DEVICE)
+    expected = expected_outputs(cell, operands)
+    outputs = list(Rowjit(cell).bind(operands)())
+    check(outputs, expected)
+
+    for index, (output, kind) in enumerate(zip(outputs, cell.results, strict=True)):
+        assert (output.shape, output.dtype) == (cell.shape_of(kind), cell.dtype_of(kind))
+        unwritten = output.clone()
+        poison([unwritten[..., -1]])
+        for wrong in (output.float() * 1.2, output.float().roll(1, 0), unwritten):
+            with pytest.raises(WrongResult, match=kind.name):
+                check([*outputs[:index], wrong, *outputs[index + 1 :]], expected)
+
+
+@pytest.mark.parametrize("cell", SMALL_STEPS, ids=str)
+def test_a_step_compiles_to_one_right_graph(cell, monkeypatch):
+    # A write in place is the one thing whose gradient depends on how it is traced.
+    backend = "aot_eager" if "cache" in cell.op else "eager"
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    first, second = (random_operands(cell, DEVICE) for _ in range(2))
+    compiled = Compiled(cell)
+    compiled.bind(first)()
+    with torch.compiler.set_stance("fail_on_recompile"):
+        call = compiled.bind(second)
+        poison(call())
+        check(call(), expected_outputs(cell, second))
+
+
+def test_an_infinity_is_checked_exactly_and_hides_nothing():
+    exact = torch.tensor([[1, -torch.inf]])
+    expected = [Values("y", torch.tensor([0]), exact.double(), tolerance=0.03)]
+    check([exact], expected)
+    for wrong in ([2, -torch.inf], [1, torch.inf], [1, -1e30], [-torch.inf, -torch.inf]):
+        with pytest.raises(WrongResult):
+            check([torch.tensor([wrong])], expected)
 
 
 CHECKED_CELLS = [
@@ -241,3 +322,30 @@ def test_a_file_of_the_fused_suite_gets_its_own_report(compare, tmp_path, capsys
         assert line in report
         assert line in summary
     assert f"| rowjit | wrong result | {failed} |" in report
+
+
+def test_a_file_of_the_steps_suite_gets_its_own_report(compare, tmp_path, capsys):
+    results = []
+    for cell in SUITES["steps"].cells:
+        at_copy = cell.bytes_moved / 3e6
+        share, launches = (1, 1) if cell.is_forward else (0.5, 2)
+        ours = Timing(at_copy / share, 3000 * share, 0, launches)
+        compiled = Timing(3 * at_copy, 1000, 0, 4)
+        cold = {"rowjit": ours, "compile": compiled, "copy": Timing(1, 3000, 0)}
+        results.append(CellResult(cell, cold))
+    results[-1] = CellResult(results[-1].cell, not_measured={"rowjit": "wrong result"})
+    del results[0]
+    Run("H100", {}, results).save(tmp_path / "run.json")
+
+    compare("--from", tmp_path / "run.json", "--out", tmp_path / "out")
+    report = (tmp_path / "out" / "report.md").read_text()
+    summary = capsys.readouterr().out
+    for line in (
+        "| `adaln.row` | bf16 (16, 4096, 3072) | 1.00 / 3.00 | 0.50 / 1.50 | 0.63 / 1.88 | 1 + 2 |",
+        "| `adaln.row` | bf16 (1024, 256, 1152) | - / - | 0.50 / 1.50 | - / - | - + 2 |",
+        "| `grouped_router.row` | bf16 (524288, 256) | 1.00 / 3.00 | - / - | - / - | 1 + - |",
+        "| router bf16 (524288, 256) | 319 | 106.3 | 318.8 | 3,000 | 1.00 | 3.00 | 1 | 4 |",
+    ):
+        assert line in report
+        assert line in summary
+    assert f"| rowjit | wrong result | {results[-1].cell} |" in report

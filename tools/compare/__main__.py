@@ -1,8 +1,9 @@
 """Measures rowjit beside PyTorch, Liger and QuACK, and writes JSON, plots and a report.
 
 Measuring needs a Hopper GPU. In the default suite, Liger and QuACK take part where they are
-installed. The fused suite has the fused operations, the example formulas, argmax and top-k. Filters
-pick from a suite's cells; --op, --dtype, --rows and --cols together name any cells.
+installed. The fused suite has the fused operations, the example formulas, argmax and top-k. The
+steps suite has the example formulas that are steps of a model, such as adaLN and rotary embeddings.
+Filters pick from a suite's cells; --op, --dtype, --rows and --cols together name any cells.
 """
 
 import argparse

@@ -12,6 +12,7 @@ from fused_operations import FUSED
 from operation import Operand, Operation
 from plain_operations import PLAIN
 from selection_operations import ROUTERS, SAMPLERS
+from step_operations import STEPS
 
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 
@@ -27,7 +28,7 @@ def _backward(operations: Iterable[Operation]) -> dict[str, Operation]:
     return {f"{each.name}_{each.gradient_pass}": each for each in operations if each.gradient_pass}
 
 
-_ALL = (*PLAIN, *FUSED, *FORMULAS, *SAMPLERS, *ROUTERS.values())
+_ALL = (*PLAIN, *FUSED, *FORMULAS, *SAMPLERS, *ROUTERS.values(), *STEPS)
 
 # By the names that cells have for them.
 DEFINITIONS = _forward(_ALL) | _backward(_ALL)
@@ -42,9 +43,15 @@ class Cell(NamedTuple):
     dtype: str
     rows: int
     cols: int
+    # An axis between those two: the tokens of a sample, or the heads of a token.
+    middle: int = 1
 
     def __str__(self) -> str:
-        return f"{self.op} {self.dtype} ({self.rows}, {self.cols})"
+        return f"{self.op} {self.dtype} {self.sizes}"
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.rows, self.cols) if self.middle == 1 else (self.rows, self.middle, self.cols)
 
     @property
     def operation(self) -> Operation:
@@ -75,8 +82,15 @@ class Cell(NamedTuple):
     def dtype_of(self, operand: Operand) -> torch.dtype:
         return operand.dtype or DTYPES[self.dtype]
 
+    def shape_of(self, operand: Operand) -> tuple[int, ...]:
+        return operand.shape(self.rows, self.cols, self.middle)
+
     def bytes_of(self, operand: Operand) -> int:
-        return prod(operand.shape(self.rows, self.cols)) * self.dtype_of(operand).itemsize
+        return prod(self.shape_of(operand)) * self.dtype_of(operand).itemsize
+
+    @property
+    def matrix_elements(self) -> int:
+        return prod(self.shape_of(self.operation.inputs[0]))
 
     @property
     def matrix_bytes(self) -> int:
@@ -85,7 +99,7 @@ class Cell(NamedTuple):
     @property
     def bytes_moved(self) -> int:
         """Each input and output byte once. Statistics that a contender saves do not count."""
-        read = list(self.operation.inputs)
+        read = [operand for operand in self.operation.inputs if not operand.written_at]
         if not self.is_forward and not self.is_loss_with_gradient:
             unread = self.operation.unread_by_backward
             read = [operand for operand in read if operand not in unread] + self.upstream
@@ -196,20 +210,51 @@ def fused_cells(
 
 FUSED_QUICK = tuple(fused_cells(FUSED_SHAPES[:1], routed_rows=[512]))
 
+# Each is rows, columns and any middle axis, and makes a first input of 256 to 576 MiB in bf16.
+_DIFFUSION_SHAPES = ((1024, 1152, 256), (16, 3072, 4096))
+_ATTENTION_SHAPES = ((262144, 128, 8), (65536, 128, 32))
+STEP_SHAPES: dict[str, Sequence[tuple[int, ...]]] = {
+    "adaln": _DIFFUSION_SHAPES,
+    "gated_adaln": _DIFFUSION_SHAPES,
+    "swiglu_fp8": ((65536, 2048), (8192, 14336)),
+    "norm_rotary_cache": _ATTENTION_SHAPES,
+    "partial_rotary": _ATTENTION_SHAPES,
+    "interleaved_rotary": _ATTENTION_SHAPES,
+    "combine_experts": ((16384, 2048), (4096, 7168)),
+    "grammar_bitmask": ((2048, 128256),),
+    "router": ((524288, 256),),
+    "grouped_router": ((524288, 256),),
+}
+
+
+def step_cells(shapes_of_each: int | None = None) -> list[Cell]:
+    """The example formulas that are steps of a model, each forward and then backward."""
+    return [
+        Cell(op, "bf16", *shape)
+        for step in STEPS
+        for shape in STEP_SHAPES[step.name][:shapes_of_each]
+        for op in _forward([step]) | _backward([step])
+    ]
+
 
 def select(
-    cells: Iterable[Cell],
+    cells: Sequence[Cell],
     ops: Sequence[str] = (),
     dtypes: Sequence[str] = (),
     rows: Sequence[int] = (),
     cols: Sequence[int] = (),
 ) -> list[Cell]:
-    """The cells that pass every filter. All four together name cells, listed or not."""
+    """The cells that pass every filter. All four together name cells, listed or not.
+
+    A cell that is named takes each middle axis that its operation is listed with.
+    """
     filters = (ops, dtypes, rows, cols)
     if all(filters):
-        cells = (Cell(*fields) for fields in product(ops, dtypes, rows, cols))
+        middles = {op: [cell.middle for cell in cells if cell.op == op] or [1] for op in ops}
+        named = (Cell(*fields) for fields in product(ops, dtypes, rows, cols))
+        cells = [cell._replace(middle=middle) for cell in named for middle in middles[cell.op]]
     return [
         cell
         for cell in dict.fromkeys(cells)
-        if all(not kept or field in kept for field, kept in zip(cell, filters, strict=True))
+        if all(not kept or field in kept for field, kept in zip(cell[:4], filters, strict=True))
     ]

@@ -16,7 +16,12 @@ SAMPLED_COLUMNS = 64
 FLOAT64_CHUNK_ELEMENTS = 1 << 25
 
 # One rounding to bf16 is off by up to 0.4%, and some peers sum in bf16. To e4m3 it is 6.25%.
-TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 3e-2, torch.float8_e4m3fn: 7.5e-2}
+TOLERANCES = {
+    torch.float32: 1e-4,
+    torch.bfloat16: 3e-2,
+    torch.float8_e4m3fn: 7.5e-2,
+    torch.int64: 0,
+}
 
 INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -35,9 +40,12 @@ class Values(NamedTuple):
 
     def check(self, result: Tensor) -> None:
         sampled = _bits(result if result.ndim else result[None])[self.indices].view(result.dtype)
-        difference = (sampled.double() - self.values).abs()
+        got = sampled.double()
+        # An infinity must be met exactly, and has no part in the size of its row.
+        difference = torch.where(got == self.values, 0, got - self.values).abs()
+        sizes = self.values.double().abs().nan_to_num(posinf=0)
         # A sum that cancels is as uncertain as its terms, so the row's mean size counts too.
-        scale = self.values.abs() + self.values.abs().mean(-1, keepdim=True)
+        scale = sizes + sizes.mean(-1, keepdim=True)
         error = (difference / scale.clamp(min=torch.finfo(torch.float32).tiny)).max().item()
         if not error <= self.tolerance:
             raise WrongResult(
@@ -72,7 +80,7 @@ def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
     device = operands.x.device
     rows = _sample(cell.rows, SAMPLED_ROWS, device)
     # Such an output, and so every gradient, depends on all rows.
-    is_whole = not all(output.has_rows for output in cell.operation.outputs)
+    is_whole = not all(each.has_rows or each.written_at for each in cell.operation.outputs)
     exact = _exact(cell, operands, slice(None) if is_whole else rows)
     sums = exact if is_whole else _sums_over_rows(cell, operands)
 
@@ -80,6 +88,9 @@ def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
     for result in cell.results:
         if result.has_rows:
             indices, values = rows, exact[result][rows] if is_whole else exact[result]
+        elif result.written_at:
+            indices = operands.inputs[cell.operation.inputs.index(result.written_at)][rows]
+            values = exact[result][indices]
         else:
             summed = sums[result].reshape(-1)
             indices = _sample(len(summed), SAMPLED_COLUMNS, device)
@@ -134,8 +145,8 @@ def _exact(cell: Cell, operands: Operands, rows: Tensor | slice) -> dict[Operand
 def _sums_over_rows(cell: Cell, operands: Operands) -> dict[Operand, Tensor]:
     """The gradients of parameters, from a few rows at a time."""
     zero = operands.x.new_zeros((), dtype=torch.float64)
-    sums = {result: zero for result in cell.results if not result.has_rows}
-    step = max(1, FLOAT64_CHUNK_ELEMENTS // cell.cols)
+    sums = {result: zero for result in cell.results if not (result.has_rows or result.written_at)}
+    step = max(1, FLOAT64_CHUNK_ELEMENTS // (cell.middle * cell.cols))
     for start in range(0, cell.rows, step) if sums else ():
         exact = _exact(cell, operands, slice(start, start + step))
         sums = {result: total + exact[result] for result, total in sums.items()}

@@ -52,6 +52,16 @@ def _load(api: ModuleType, name: str) -> Callable[..., Outputs]:
     return function
 
 
+def call_of_example(name: str, inputs: tuple[Operand, ...]) -> Callable[..., Outputs]:
+    """An operation's `rowjit`, for the file of this name."""
+
+    def rowjit(api: ModuleType, *tensors: Tensor) -> Outputs:
+        named = {operand.name: each for operand, each in zip(inputs, tensors, strict=True)}
+        return _load(api, name)(**named)
+
+    return rowjit
+
+
 def _example(
     formula: Callable[..., Outputs], inputs: tuple[Operand, ...], *outputs: Operand
 ) -> Operation:
@@ -60,11 +70,8 @@ def _example(
     def pytorch(*tensors: Tensor) -> Outputs:
         return formula(*(wide(each) if each.is_floating_point() else each for each in tensors))
 
-    def rowjit(api: ModuleType, *tensors: Tensor) -> Outputs:
-        named = {operand.name: each for operand, each in zip(inputs, tensors, strict=True)}
-        return _load(api, formula.__name__)(**named)
-
-    return Operation(formula.__name__, inputs, outputs, pytorch, rowjit)
+    name = formula.__name__
+    return Operation(name, inputs, outputs, pytorch, call_of_example(name, inputs))
 
 
 FORMULAS = (

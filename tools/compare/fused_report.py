@@ -52,7 +52,7 @@ def _by_width(run: Run) -> str:
     entries: dict[str, dict[int, str]] = defaultdict(dict)
     # Of several cells with one width, that with the most rows comes last and stays.
     for result in _fused(run):
-        op, dtype, _, cols = result.cell
+        op, dtype, _, cols, _ = result.cell
         ratios = (share_of_ceiling(result), result.speedup("compile"), result.speedup("eager"))
         entries[f"{op} {dtype}"][cols] = " / ".join(map(ratio, ratios))
     rows = ([name, *(row.get(cols, "") for cols in widths)] for name, row in entries.items())

@@ -26,8 +26,7 @@ class Operands(NamedTuple):
 
 def random_operands(cell: Cell, device: str) -> Operands:
     def draw(operand: Operand) -> Tensor:
-        shape = operand.shape(cell.rows, cell.cols)
-        empty = torch.empty(shape, dtype=cell.dtype_of(operand), device=device)
+        empty = torch.empty(cell.shape_of(operand), dtype=cell.dtype_of(operand), device=device)
         return operand.fill(empty, cell.cols)
 
     inputs = tuple(map(draw, cell.operation.inputs))
@@ -45,12 +44,13 @@ def run_forward(
         tensor.detach().requires_grad_(operand.has_gradient)
         for operand, tensor in zip(operation.inputs, operands.inputs, strict=True)
     ]
+    # This comes first, because a table needs a gradient once it has been written.
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
     outputs = as_tuple(forward(*inputs))
     roots = [
         tensor
         for operand, tensor in zip(operation.outputs, outputs, strict=True)
         if operand.has_gradient
     ]
-    leaves = [tensor for tensor in inputs if tensor.requires_grad]
     backward = partial(torch.autograd.grad, roots, leaves, operands.upstream, retain_graph=True)
     return outputs, backward

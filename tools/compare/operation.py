@@ -9,8 +9,15 @@ from torch import Tensor
 
 EPS = 1e-6
 GROUP_COLUMNS = 128
+WORD_BITS = 32
+EXPERTS_PER_TOKEN = 8
 
-Axis = Literal["rows", "cols", "groups"] | int
+# Operands are sampled along "rows". A table has "slots" or "routes" there, and is never cut.
+Axis = (
+    Literal["rows", "middle", "cols", "2 * cols", "cols / 2", "cols / 4"]
+    | Literal["groups", "words", "slots", "routes"]
+    | int
+)
 
 # Fills an empty tensor, given the length of a row.
 Fill = Callable[[Tensor, int], Tensor]
@@ -19,6 +26,9 @@ Outputs = Tensor | tuple[Tensor, ...]
 
 
 def normal(empty: Tensor, cols: int) -> Tensor:
+    if empty.element_size() == 1:
+        # PyTorch draws no 8-bit floats.
+        return empty.copy_(torch.randn_like(empty, dtype=torch.bfloat16))
     return empty.normal_()
 
 
@@ -36,9 +46,23 @@ class Operand:
     has_gradient: bool = True
     # For an output that is less exact than its dtype.
     tolerance: float | None = None
+    # For a table that is written in place, the input that has each row's slot. Such a table is
+    # both an input and an output.
+    written_at: "Operand | None" = None
 
-    def shape(self, rows: int, cols: int) -> tuple[int, ...]:
-        sizes = {"rows": rows, "cols": cols, "groups": -(-cols // GROUP_COLUMNS)}
+    def shape(self, rows: int, cols: int, middle: int = 1) -> tuple[int, ...]:
+        sizes = {
+            "rows": rows,
+            "middle": middle,
+            "cols": cols,
+            "2 * cols": 2 * cols,
+            "cols / 2": cols // 2,
+            "cols / 4": cols // 4,
+            "groups": -(-cols // GROUP_COLUMNS),
+            "words": -(-cols // WORD_BITS),
+            "slots": rows,
+            "routes": rows * EXPERTS_PER_TOKEN,
+        }
         return tuple(axis if isinstance(axis, int) else sizes[axis] for axis in self.axes)
 
     def gradient(self) -> "Operand":
@@ -82,6 +106,8 @@ class Operation:
     rivals: tuple[str, ...] = ("eager", "compile")
     # The float32 matrices that torch.compile is expected to keep between its kernels.
     temporaries: int = 1
+    # Whether copy is its ceiling even where it writes no matrix.
+    always_beside_copy: bool = False
 
     @property
     def selects(self) -> bool:

@@ -26,7 +26,8 @@ PEERS = tuple(name for name, contender in ROSTER.items() if contender.role == "p
 
 def ceilings(cell: Cell) -> tuple[str, ...]:
     """The fastest of these is the cell's ceiling."""
-    if not any(result.is_matrix for result in cell.results):
+    writes_matrix = any(result.is_matrix for result in cell.results)
+    if not writes_matrix and not cell.operation.always_beside_copy:
         return ("read",)
     # The driver need not copy the same way in a graph as on a stream.
     return ("copy",) if cell.is_small else ("copy", "stream_copy")

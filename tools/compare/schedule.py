@@ -88,7 +88,7 @@ def _fill_caches(entrants: dict[Cell, list[str]], idle: list[Worker], memory: in
 
 def _footprint(cell: Cell) -> int:
     """Of one call, with a matrix to spare: a backward also holds its forward's result."""
-    float32_bytes = 4 * cell.rows * cell.cols
+    float32_bytes = 4 * cell.matrix_elements
     return cell.bytes_moved + cell.matrix_bytes + cell.operation.temporaries * float32_bytes
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import fused_report
 import report
-from cells import FUSED_QUICK, QUICK, Cell, default_cells, fused_cells
+import step_report
+from cells import FUSED_QUICK, QUICK, Cell, default_cells, fused_cells, step_cells
 from results import Run
 
 
@@ -19,6 +20,7 @@ class Suite(NamedTuple):
 SUITES = {
     "default": Suite(default_cells(), QUICK, report.markdown, report.summary),
     "fused": Suite(fused_cells(), FUSED_QUICK, fused_report.markdown, fused_report.summary),
+    "steps": Suite(step_cells(), step_cells(1), step_report.markdown, step_report.summary),
 }
 
 

@@ -89,15 +89,15 @@ def loss_table(found: Iterable[Loss]) -> str:
 
 
 def in_order(run: Run) -> list[CellResult]:
-    def key(result: CellResult) -> tuple[int, str, int, int]:
-        op, dtype, rows, cols = result.cell
-        return list(DEFINITIONS).index(op), dtype, cols, rows
+    def key(result: CellResult) -> tuple[int, str, int, int, int]:
+        op, dtype, rows, cols, middle = result.cell
+        return list(DEFINITIONS).index(op), dtype, cols, middle, rows
 
     return sorted(run.results, key=key)
 
 
 def _name(cell: Cell, name_op: bool) -> str:
-    return str(cell) if name_op else f"{cell.dtype} ({cell.rows}, {cell.cols})"
+    return str(cell) if name_op else f"{cell.dtype} {cell.sizes}"
 
 
 def large_table(results: Iterable[CellResult], names: Sequence[str], name_op: bool = False) -> str:
