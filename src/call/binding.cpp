@@ -262,8 +262,9 @@ class Binder {
   }
 
   [[noreturn]] void refuse_shape(const Operand& operand, Shape shape, Shape wanted) const {
-    refuse("{} has shape {}; for {} of shape {} it must have {}", operand.name, shape_text(shape),
-           operation_.operands.front().name, shape_text(*shape_), shape_text(wanted));
+    refuse("{} has shape {}; for {} of shape {} it must have {}{}", operand.name, shape_text(shape),
+           operation_.operands.front().name, shape_text(*shape_), shape_text(wanted),
+           operand.extent == Extent::per_column ? ", or more axes that broadcast to the rows" : "");
   }
 
   void keep_axes(const Operand& operand, Shape shape, const AxisMap& map) {

@@ -14,7 +14,7 @@ namespace rowjit::detail {
 namespace {
 
 // Past this, an expression gets a variable, so that lines stay readable.
-constexpr std::size_t longest_expression = 90;
+constexpr std::size_t longest_expression = 110;
 
 std::string type_of(const Operand& operand) {
   const DType dtype = operand.dtype.value();
@@ -74,6 +74,7 @@ void Expressions::declare_invariants(const Pass& pass) {
 std::vector<std::string> Expressions::results_of(const Pass& pass, const Tiles& tiles) {
   std::vector<int> uses_here(program_.nodes.size());
   for (const NodeId root : pass.results) ++uses_here[root];
+  const std::vector<int> as_result = uses_here;
   for (const NodeId id : pass.body) {
     for (const NodeId argument : arguments_at_column(program_.nodes[id])) ++uses_here[argument];
   }
@@ -86,8 +87,9 @@ std::vector<std::string> Expressions::results_of(const Pass& pass, const Tiles& 
                     ? Text{tiles.at(id) + "[at]", 0, node.as<action::Input>().part.repeat == 1}
                     : spell(id);
     const bool has_variable = node.is<action::Pick>() || node.is_local() || node.is_kept();
-    const bool needs_name =
-        uses_here[id] > 1 || !node.name.empty() || text.code.size() > longest_expression;
+    // A result has a line to itself anyway.
+    const bool is_long = as_result[id] == 0 && text.code.size() > longest_expression;
+    const bool needs_name = uses_here[id] > 1 || !node.name.empty() || is_long;
     texts_[id] = needs_name && !has_variable ? declare(id, text) : std::move(text);
   }
   std::vector<std::string> results;

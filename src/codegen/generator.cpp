@@ -46,17 +46,17 @@ std::string describe_storage(const Schedule& schedule, const KernelPlan& plan) {
                    counted(plan.tiles, "tile"), share);
 }
 
-std::vector<const char*> headers_for(const Schedule& schedule, const KernelPlan& plan) {
-  std::vector headers{"kernel"};
-  if (!schedule.is_plain) headers.push_back("parts");
-  if (std::ranges::any_of(schedule.program.nodes, &Node::is_local)) headers.push_back("groups");
+std::vector<std::string> headers_for(const Schedule& schedule, const KernelPlan& plan) {
+  std::vector<std::string> headers{"kernel"};
+  if (!schedule.is_plain) headers.emplace_back("parts");
+  if (std::ranges::any_of(schedule.program.nodes, &Node::is_local)) headers.emplace_back("groups");
   const bool selects = !nodes_of<action::Top>(schedule.program).empty();
   if (!schedule.kept.empty())
-    headers.push_back(plan.listed_keys > 0 ? "shortlist" : selects ? "topk" : "kept");
+    headers.emplace_back(plan.listed_keys > 0 ? "shortlist" : selects ? "topk" : "kept");
   if (!schedule.column_sums.empty() && plan.alignment == Alignment::shifted && schedule.is_plain)
-    headers.push_back("shifted_sums");
-  if (plan.stashed_tiles > 0) headers.push_back("stash");
-  if (schedule.sums.any() || schedule.has_totals()) headers.push_back("totals");
+    headers.emplace_back("shifted_sums");
+  if (plan.stashed_tiles > 0) headers.emplace_back("stash");
+  if (schedule.sums.any() || schedule.has_totals()) headers.emplace_back("totals");
   return headers;
 }
 
@@ -77,7 +77,7 @@ void write_preamble(const Schedule& schedule, const KernelPlan& plan, const Kern
   if (const std::size_t levels = row_levels_of(schedule.program.operands.front()); levels > 2) {
     out.add("#define ROWJIT_ROW_LEVELS {}", levels);
   }
-  for (const char* header : headers_for(schedule, plan))
+  for (const std::string& header : headers_for(schedule, plan))
     out.add("#include \"rowjit/{}.cuh\"", header);
   out.blank();
   out.add("namespace rowjit::device {{");
@@ -108,6 +108,7 @@ void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
     out.add("static constexpr u32 stashed_tiles = {};", plan.stashed_tiles);
   if (!schedule.column_sums.empty()) {
     out.add("static constexpr bool persistent = true;");
+    if (has_one_head(schedule, plan)) out.add("static constexpr bool has_one_head = true;");
     if (plan.meeting != KernelPlan::Meeting::none) {
       out.add("static constexpr bool meets_{} = true;",
               plan.meeting == KernelPlan::Meeting::in_exchange ? "in_exchange" : "after_row");

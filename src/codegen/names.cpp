@@ -19,7 +19,7 @@ bool is_reserved(std::string_view name) {
   return std::ranges::count(fixed, name) != 0 || std::ranges::any_of(all_functions(), has_it);
 }
 
-constexpr std::size_t longest_description = 24;
+constexpr std::size_t longest_description = 26;
 
 // How an operator is read aloud; a function is read as it is written.
 std::string word_for(Function function) {
@@ -149,6 +149,10 @@ std::string Names::description(NodeId id, int depth) const {
                    const Typing typing = call.function->typing;
                    if (typing == Typing::to_real || typing == Typing::to_integer)
                      return phrase({typing == Typing::to_real ? "real" : "whole", of(0)});
+                   if (call.function == Function::divide &&
+                       program_.nodes[node.arguments[1]].is<action::ColumnCount>() &&
+                       is_number(node.arguments[0]))
+                     return std::string("one_over_cols");
                    if (call.function == Function::where) return phrase({"chosen", of(1)});
                    if (call.function->arity == 1 || call.function->cuda.precedence == 0)
                      return phrase({word_for(call.function), of(0)});

@@ -6,16 +6,24 @@
 
 namespace rowjit::detail {
 
+bool Passes::is_held(const Domain& domain) const {
+  return is_held() || (&domain != schedule_.domains.data() && domain.cols <= plan_.threads_per_row);
+}
+
 void Passes::write_loads() {
-  if (is_held()) {
-    for (const Domain& domain : schedule_.domains) {
-      const std::string tile = held_tile(domain);
-      out_.add("const auto {} = {}.tile();", tile, row_name(schedule_, domain));
-      held_.merge(load_tiles(tile, domain.reads.matrices));
-      if (plan_.holds_columns) held_.merge(load_tiles(tile, domain.reads.per_column));
-    }
-    return;
+  bool needs_fence = false;
+  for (const Domain& domain : schedule_.domains) {
+    if (!is_held(domain)) continue;
+    out_.add("const auto {} = {}.tile();", held_tile(domain), row_name(schedule_, domain));
+    held_.merge(load_tiles(held_tile(domain), domain.reads.matrices));
+    needs_fence |= std::ranges::any_of(
+        domain.nodes, [&](NodeId id) { return program_.nodes[id].is<action::Input>(); });
   }
+  // These may have to wait for an index.
+  for (const Domain& domain : schedule_.domains) {
+    if (plan_.holds_columns) held_.merge(load_tiles(held_tile(domain), domain.reads.per_column));
+  }
+  if (needs_fence && !is_held()) out_.add("Tile<Plan>::loaded();");
   if (plan_.stashed_tiles == 0) return;
   std::size_t bytes_before = 0;
   for (const NodeId input : schedule_.reread_matrices) {
@@ -34,13 +42,10 @@ void Passes::write_tiles(const Pass& pass, std::string_view loop,
                          const std::function<void(const std::string&, const Tiles&)>& on_tile) {
   const Domain& domain = *schedule_.domain_of(pass.results.front());
   expressions_.declare_invariants(pass);
-  if (is_held()) return on_tile(held_tile(domain), held_);
+  if (is_held(domain)) return on_tile(held_tile(domain), held_);
   out_.open("{}.{}([&](auto tile) {{", row_name(schedule_, domain), loop);
   const Tiles tiles = load_tiles("tile", pass.reads.matrices);
-  // A fence takes time, and a pass over a selection's winners may load nothing.
-  const auto is_input = [&](NodeId id) { return program_.nodes[id].is<action::Input>(); };
-  if (!tiles.empty() || !pass.groups.empty() || std::ranges::any_of(pass.body, is_input))
-    out_.add("tile.loaded();");
+  out_.add("tile.loaded();");
   on_tile("tile", tiles);
   out_.close("}}{}{});", more.empty() ? "" : ", ", join(more, ", "));
 }
@@ -100,7 +105,7 @@ Tiles Passes::load_tiles(const std::string& tile, const std::vector<NodeId>& inp
 
 void Passes::write_local_groups(const Pass& pass, const std::string& tile, const Tiles& tiles) {
   for (const NodeId id : pass.groups) {
-    if (is_held() && !held_groups_.insert(id).second) continue;
+    if (is_held(*schedule_.domain_of(id)) && !held_groups_.insert(id).second) continue;
     const Node& node = program_.nodes[id];
     const std::string& name = expressions_.names().variable(id);
     const std::string parameters = expressions_.parameters_of(id);

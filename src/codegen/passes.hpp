@@ -20,7 +20,11 @@ class Passes {
 
   bool is_held() const { return plan_.storage == Storage::registers; }
 
-  // For a held row, all of its loads but the fence after them. For a streamed one, its stashes.
+  // A short domain is held even where the row streams past.
+  bool is_held(const Domain& domain) const;
+
+  // All the loads of a held row, but not the fence after them. For a streamed one, its stashes and
+  // its short domains.
   void write_loads();
 
   // Has `on_tile` write what a pass does with each tile, given that tile's name and its inputs. A

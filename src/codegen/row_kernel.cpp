@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/kept.hpp"
+#include "ir/traversal.hpp"
 #include "plan/shared_memory.hpp"
 #include "support/text.hpp"
 
@@ -125,6 +126,8 @@ class RowKernel {
 
   void write_loads() {
     if (is_held()) out_.heading("Load");
+    // Where one is an index, what it leads to should not wait behind another.
+    if (!schedule_.is_plain) declare(schedule_.row_inputs);
     passes_.write_loads();
     if (is_held()) {
       if (plan_.locates_early) locate_outputs();
@@ -163,7 +166,24 @@ class RowKernel {
       out_.add("{}row.prefetch<{}>({}{});", condition, end - begin, later.whole_row(operand, index),
                begin > 0 ? formatted(".from({})", begin) : "");
     }
+    write_small_prefetches(later);
     out_.close("}});");
+  }
+
+  // The first rows that need a sample's own weights would all wait for memory, and so would every
+  // row for its index.
+  void write_small_prefetches(const Expressions& later) {
+    std::set<std::size_t> operands;
+    for (const NodeId id : nodes_of<action::Input>(program_))
+      operands.insert(program_.nodes[id].as<action::Input>().operand);
+    for (const std::size_t index : operands) {
+      const Operand& operand = program_.operands[index];
+      if (!names_axes(operand) || is_table(operand) || operand.form->axes.empty()) continue;
+      if (operand.extent == Extent::per_row) out_.add("row.prefetch({});", later.parameter(index));
+      if (operand.extent == Extent::per_column && !is_persistent()) {
+        out_.add("row.prefetch<{}>({});", schedule_.row_length(index), later.parameter(index));
+      }
+    }
   }
 
   void write_stage(std::size_t number) {
@@ -212,7 +232,10 @@ class RowKernel {
   }
 
   void write_stores() {
-    const auto reads = [](const Sweep& sweep) { return !sweep.pass.reads.matrices.empty(); };
+    const auto reads = [&](const Sweep& sweep) {
+      return !passes_.is_held(schedule_.domains[sweep.domain]) &&
+             !sweep.pass.reads.matrices.empty();
+    };
     out_.heading(is_held() || std::ranges::none_of(schedule_.epilogue, reads) ? "Store"
                  : schedule_.stages.empty()                                   ? "Load and store"
                                             : "Load again and store");

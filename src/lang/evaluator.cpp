@@ -407,8 +407,10 @@ class Evaluator {
       index = at.value;
     }
     if (varies_by_row(axes) && written != row_axes_.all()) {
-      refuse(formatted("lacks the axis {}; declare it with that, as in {}",
-                       row_axes_.first_outside(written), shape_text(row_axes_.whole(form.width))));
+      refuse(formatted("lacks the axis {}; declare it with that{}",
+                       row_axes_.first_outside(written),
+                       form.indexed ? ", or use an index that has it"
+                                    : ", as in " + shape_text(row_axes_.whole(form.width))));
     }
 
     Value value = item.value;

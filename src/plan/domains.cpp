@@ -102,6 +102,20 @@ int threads_per_group(const Schedule& schedule, const Plan& plan) {
   return static_cast<int>(threads);
 }
 
+bool sums_by_sample(const Schedule& schedule) {
+  bool keeps_any = false;
+  for (const Operand& operand : schedule.program.operands) {
+    if (!is_summed(operand) || !names_axes(operand)) continue;
+    if (operand.form->has(operand.form->row_axes.back())) return false;
+    keeps_any |= !operand.form->axes.empty();
+  }
+  return keeps_any;
+}
+
+bool has_one_head(const Schedule& schedule, const Plan& plan) {
+  return plan.storage == Storage::registers && plan.rows_per_block > 1 && sums_by_sample(schedule);
+}
+
 bool is_aligned(const Schedule& schedule, std::size_t operand, Part part, const Plan& plan) {
   const std::uint64_t boundaries = part.start | schedule.row_length(operand) | plan.vector_width;
   return plan.alignment == Alignment::aligned &&

@@ -25,6 +25,12 @@ DomainPlan plan_for(const Schedule& schedule, const Domain& domain, const Plan& 
 // How many neighbouring threads the largest local group takes, or 0 if there is none.
 int threads_per_group(const Schedule& schedule, const Plan& plan);
 
+// Whether sums keep an outer axis apart and run along the innermost, as adaLN's do by sample.
+bool sums_by_sample(const Schedule& schedule);
+
+// Then a block's rows are neighbours in memory only if they have one head.
+bool has_one_head(const Schedule& schedule, const Plan& plan);
+
 // Whether a vector of this part of an operand can move in one access.
 bool is_aligned(const Schedule& schedule, std::size_t operand, Part part, const Plan& plan);
 

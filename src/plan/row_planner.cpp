@@ -204,6 +204,13 @@ class RowPlanner {
     // Each element then takes a register, and another for its group's maximum.
     if (group_threads_ > 0 && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
 
+    // A cluster would pay for an exchange of many sums, or for the barrier before a scatter, after
+    // very little of the row.
+    if (access == Access::read_once && problem_.regime == Regime::many_rows &&
+        (cost_.matrices > 4 || !schedule_.scattered.empty())) {
+      tuning_.tiles_per_block = 64;
+    }
+
     // The table's block sizes assume the table's share for each thread, and room for it.
     const bool sums_columns = access == Access::accumulate;
     if (choices_.vectors_per_thread || choices_.threads_per_row) {
@@ -288,7 +295,8 @@ class RowPlanner {
       if (rows * vectors_ < room && vectors_ > 2 * plan_.threads_per_row)
         tuning_.short_row_block /= 2;
     } else if (rows * vectors_ < room * 3 / 4) {
-      // One more vector for each thread may seat more rows.
+      // One more vector for each thread may seat more rows. With many matrices and sums, it spills.
+      if (cost_.matrices > 3 && schedule_.column_sums.size() > 2) return;
       const int threads = block / (rows + 1) / warp_size * warp_size;
       const int vectors = std::min(wanted_vectors + 1, most_vectors(block));
       if (vectors_ <= std::int64_t{threads} * vectors) plan_.threads_per_row = threads;

@@ -1,8 +1,8 @@
 #include "plan/staging.hpp"
 
 #include <algorithm>
+#include <limits>
 
-#include "call/signature.hpp"
 #include "plan/domains.hpp"
 #include "plan/shared_memory.hpp"
 #include "plan/vector_cost.hpp"
@@ -14,6 +14,8 @@ namespace rowjit::detail {
 namespace {
 
 using Prefetch = KernelPlan::Prefetch;
+
+constexpr int all_inputs = std::numeric_limits<int>::max();
 
 class Stager {
  public:
@@ -84,7 +86,7 @@ class Stager {
     if (!problem_.target->prefetches()) return;
     // A weight and a bias in shifted rows slow a block down, so it needs a longer lead.
     if (has_shifted_columns() && cost_.column_registers >= 8) bytes = 4096 * kib;
-    plan_.prefetched_inputs = max_operands;
+    plan_.prefetched_inputs = all_inputs;
     plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
     // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
     plan_.prefetch =
@@ -114,8 +116,13 @@ class Stager {
                                               : sm_bytes < enough && plan_.vectors_per_thread > 2;
     plan_.prefetch = Prefetch::before_stores;
     // A weight that is read from around its vectors makes a turn longer still.
-    if (is_starved || plan_.margin > 0) plan_.prefetched_inputs = max_operands;
+    if (is_starved || plan_.margin > 0) plan_.prefetched_inputs = all_inputs;
     if (plan_.cluster > 1 && sm_bytes > 96 * kib) plan_.prefetched_inputs = 1;
+    // With several sums by sample, a turn is so long that the next row has to start with it.
+    if (sums_by_sample(schedule_) && plan_.cluster == 1 && sm_bytes < 48 * kib) {
+      plan_.prefetch = Prefetch::after_loads;
+      plan_.prefetched_inputs = all_inputs;
+    }
     if (plan_.prefetched_inputs > 0)
       plan_.reasons.emplace_back("L2 fetches a block's next rows early.");
   }

@@ -38,9 +38,28 @@ ScratchLayout::ScratchLayout(const SumCounts& sums, std::int64_t rows, std::int6
   bytes_ = partials_offset_ + most_seats_ * seat_bytes;
 }
 
+// As many as the GPU works on at once. If the heads leave much of it idle that way, or in a last
+// wave, a few more may fill it.
+std::int64_t ScratchLayout::partials_for_each_head(std::int64_t resident,
+                                                   std::int64_t seats_each) const {
+  constexpr std::int64_t least_turns = 8;
+  constexpr double enough = 0.9;
+  const auto use_of = [&](std::int64_t count) {
+    return static_cast<double>(count * heads_) /
+           static_cast<double>(divide_up(count * heads_, resident) * resident);
+  };
+  const std::int64_t rows = rows_ / heads_;
+  const std::int64_t most = std::min(most_seats_ / heads_, divide_up(rows, seats_each));
+  std::int64_t best = std::min(most, std::max<std::int64_t>(resident / heads_, 1));
+  for (std::int64_t count = best + 1;
+       count <= std::min(most, rows / seats_each / least_turns) && use_of(best) < enough; ++count) {
+    if (use_of(count) > use_of(best)) best = count;
+  }
+  return best;
+}
+
 SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scratch,
-                                       std::int64_t resident_seats,
-                                       std::int64_t merged_seats) const {
+                                       const Seating& seating) const {
   if (bytes_ > (scratch.data == nullptr ? 0 : scratch.bytes)) {
     reject("{}: this call needs {} bytes of scratch, but has {}", operation, bytes_,
            scratch.data == nullptr ? 0 : scratch.bytes);
@@ -49,10 +68,13 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
     reject("{}: the address of scratch is not a multiple of {} bytes", operation, boundary);
   }
   auto* data = static_cast<std::byte*>(scratch.data);
-  const std::int64_t seats =
-      std::min(most_seats_, std::max(resident_seats, heads_)) / heads_ * heads_;
-  const auto partials =
-      static_cast<std::uint32_t>(heads_ > 1 ? seats / heads_ : divide_up(seats, merged_seats));
+  std::int64_t seats = std::min(most_seats_, seating.resident);
+  std::int64_t partials = divide_up(seats, seating.merged);
+  if (heads_ > 1 || seating.has_one_head) {
+    const std::int64_t each = seating.has_one_head ? seating.merged : 1;
+    partials = partials_for_each_head(seating.resident / each, each);
+    seats = partials * each * heads_;
+  }
   return {data,
           data + terms_offset_,
           data + partials_offset_,
@@ -60,7 +82,7 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
           0,
           seats,
           heads_,
-          partials,
+          static_cast<std::uint32_t>(partials),
           lanes_log2_for(partials),
           {}};
 }

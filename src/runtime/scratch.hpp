@@ -32,12 +32,20 @@ class ScratchLayout {
 
   std::size_t bytes() const { return bytes_; }
 
-  // With as many seats as fit, up to `resident_seats`. Without heads, each `merged_seats` of them
-  // leave one partial sum. Throws if `scratch` will not do.
-  SumsParameter parameter(std::string_view operation, Scratch scratch, std::int64_t resident_seats,
-                          std::int64_t merged_seats) const;
+  // How a kernel's seats come in blocks.
+  struct Seating {
+    std::int64_t resident;  // that the GPU holds at once
+    std::int64_t merged;    // that leave one partial sum between them, if they have one head
+    bool has_one_head;      // even if the call has several
+  };
+
+  // Throws if `scratch` will not do.
+  SumsParameter parameter(std::string_view operation, Scratch scratch,
+                          const Seating& seating) const;
 
  private:
+  std::int64_t partials_for_each_head(std::int64_t resident, std::int64_t seats_each) const;
+
   std::int64_t rows_;
   std::int64_t heads_;
   std::int64_t most_seats_;

@@ -69,8 +69,9 @@ void for_each_launch(const Blueprint& blueprint, const Binding& binding, int res
   if (blueprint.schedule.sums.any()) {
     sums = ScratchLayout(blueprint.schedule.sums, binding)
                .parameter(blueprint.schedule.program.name, binding.scratch(),
-                          std::int64_t{resident_clusters} * plan.rows_per_block,
-                          plan.storage == Storage::registers ? plan.rows_per_block : 1);
+                          {std::int64_t{resident_clusters} * plan.rows_per_block,
+                           plan.storage == Storage::registers ? plan.rows_per_block : 1,
+                           has_one_head(blueprint.schedule, plan)});
     sums.kept.fill(1);
     auto size = sums.kept.begin();
     for (const RowAxis& axis : binding.axes() | std::views::reverse) {

@@ -150,8 +150,10 @@ class Scheduler {
     ++domain.passes;
     std::ranges::copy(pass.results, std::back_inserter(results_[cols]));
     std::ranges::copy(pass.body, std::back_inserter(domain.nodes));
+    const auto is_new = [&](NodeId id) { return std::ranges::count(pass.body, id) == 0; };
     for (const NodeId group : pass.groups) {
-      std::ranges::copy(schedule_.inner_passes.at(group).body, std::back_inserter(domain.nodes));
+      std::ranges::copy_if(schedule_.inner_passes.at(group).body, std::back_inserter(domain.nodes),
+                           is_new);
     }
     for (const NodeId matrix : pass.reads.matrices) {
       if (++readers_[matrix] == 2) schedule_.reread_matrices.push_back(matrix);

@@ -28,17 +28,17 @@ struct Rows {
   u32 count;
   Level inner[row_levels - 1];
 
+  template <u32 Innermost = row_levels - 1>
   ROWJIT_DEVICE RowIndex locate(u32 row) const {
-    RowIndex index;
-#pragma unroll
-    for (u32 i = row_levels - 1; i > 0; --i) {
-      const Level& level = inner[i - 1];
+    if constexpr (Innermost == 0) {
+      return {{row}};
+    } else {
+      const Level& level = inner[Innermost - 1];
       const u32 outer = (ptx::multiply_high(row, level.multiplier) + row) >> level.shift;
-      index.at[i] = row - outer * level.size;
-      row = outer;
+      RowIndex index = locate<Innermost - 1>(outer);
+      index.at[Innermost] = row - outer * level.size;
+      return index;
     }
-    index.at[0] = row;
-    return index;
   }
 };
 
@@ -47,11 +47,15 @@ struct Strided {
   T* data;
   i64 stride[row_levels];
 
-  ROWJIT_DEVICE T* row(RowIndex index) const {
-    i64 offset = index.at[0] * stride[0];
-#pragma unroll
-    for (u32 i = 1; i < row_levels; ++i) offset += index.at[i] * stride[i];
-    return data + offset;
+  ROWJIT_DEVICE T* row(RowIndex index) const { return data + offset<row_levels - 1>(index); }
+
+  template <u32 Innermost>
+  ROWJIT_DEVICE i64 offset(RowIndex index) const {
+    if constexpr (Innermost == 0) {
+      return index.at[0] * stride[0];
+    } else {
+      return offset<Innermost - 1>(index) + index.at[Innermost] * stride[Innermost];
+    }
   }
 };
 

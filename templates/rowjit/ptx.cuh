@@ -167,6 +167,10 @@ ROWJIT_DEVICE void prefetch(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
 
+ROWJIT_DEVICE void prefetch_line(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+}
+
 // Steering the compiler
 
 // The same word, in a way that the compiler cannot see through: grids are always one block deep.

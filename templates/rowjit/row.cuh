@@ -125,6 +125,17 @@ class Row {
     prefetch_from<Plan::cols>(matrix.row(index_));
   }
 
+  template <class T>
+  ROWJIT_DEVICE void prefetch(const PerRow<const T>& values) const {
+    ptx::prefetch_line(values.row(index_));
+  }
+
+  // Neighbouring rows mostly share these, so few of them ask.
+  template <u32 Cols, class T>
+  ROWJIT_DEVICE void prefetch(const PerColumn<const T>& values) const {
+    if (number_ % 16 == 0) prefetch_from<Cols>(values.row(index_));
+  }
+
   template <u32 Cols, AnyPart P>
   ROWJIT_DEVICE void prefetch(const P& part) const {
     if (part.is_there) prefetch_from<Cols>(part.start);

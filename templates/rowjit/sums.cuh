@@ -32,7 +32,8 @@ struct Sums {
 
   // Of the sum that comes after others with so many columns between them.
   ROWJIT_DEVICE f32* partial(i64 columns_before, u32 number, u32 cols) const {
-    return partials + (columns_before * heads * partial_count + i64{number} * cols);
+    return partials + (columns_before / cols * heads * partial_count + number) * cols +
+           columns_before % cols * heads * partial_count;
   }
 
   template <class Plan>
@@ -48,9 +49,15 @@ ROWJIT_DEVICE void for_each_row(const Rows& rows, const Sums& sums, const Anchor
   const auto seats = static_cast<u32>(sums.seats);
   const u32 place = Seat<Plan>::number() - Seat<Plan>::first_in_block();
   const bool is_seated = Seat<Plan>::number() < seats;
+  u32 start = Seat<Plan>::first_in_block();
+  u32 step = 1;
+  if constexpr (Plan::has_one_head) {
+    step = static_cast<u32>(sums.heads);
+    start = ptx::block_index() / step * step * Plan::rows_per_block + ptx::block_index() % step;
+  }
 #pragma unroll 1
-  for (u32 first = Seat<Plan>::first_in_block(); first < rows.count; first += seats) {
-    visit(Row<Plan>(rows, anchor, is_seated ? first + place : rows.count));
+  for (u32 first = start; first < rows.count; first += seats) {
+    visit(Row<Plan>(rows, anchor, is_seated ? first + place * step : rows.count));
     if constexpr (Plan::meets_after_row) ptx::block_barrier();
   }
 }
@@ -61,7 +68,7 @@ ROWJIT_DEVICE void for_each_partial(const Sums& sums, Visit visit) {
   const u32 first = Seat<Plan>::first_in_block();
   const auto left = static_cast<u32>(sums.seats - first);
   const u32 seated = left < Plan::rows_per_block ? left : Plan::rows_per_block;
-  if (Plan::rows_per_block == 1 || sums.heads == 1)
+  if (Plan::rows_per_block == 1 || Plan::has_one_head || sums.heads == 1)
     return visit(0, seated, first / Plan::rows_per_block);
 #pragma unroll 1
   for (u32 seat = 0; seat < seated; ++seat) visit(seat, seat + 1, first + seat);

@@ -20,6 +20,8 @@ struct PlainPlan {
   static constexpr u32 margin = 0;
   // A block takes row after row.
   static constexpr bool persistent = false;
+  // Those of a turn then belong to one head, and not to several in turn.
+  static constexpr bool has_one_head = false;
   // Where its warps wait for each other although no result needs that. It keeps them in step.
   static constexpr bool meets_in_exchange = false;
   static constexpr bool meets_after_row = false;

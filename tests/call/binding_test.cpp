@@ -50,6 +50,34 @@ TEST_CASE("a mask and the inputs that rows may share broadcast") {
   CHECK_THROWS_WITH(offset_of_row_4("temperature", {3}), containing("has shape (3)"));
 }
 
+TEST_CASE("shapes that disagree name the axis and both operands") {
+  const std::string op = Formula(R"(in x[batch, tokens, 2 * cols], scale[batch, cols / 2]
+                                    out y = x[:cols / 2] * scale)",
+                                 "f")
+                             .op();
+  const auto error_with = [&](const Dims& x, const Dims& scale) {
+    return error_of(op, {{"x", at(0, x)}, {"scale", at(4096, scale)}, {"y", at(8192, {2, 3, 2})}});
+  };
+  CHECK(error_with({2, 3, 8}, {2, 2}) == "no error");
+  CHECK(error_with({2, 3, 8}, {3, 2}) == "f: batch is 3 in scale, but 2 in x");
+  CHECK(error_with({2, 3, 8}, {2}) == "f: scale has 1 axis, but is declared as [batch, cols / 2]");
+  CHECK(error_with({2, 3, 8}, {2, 4}) ==
+        "f: scale has 4 columns, x has 8; it must have cols / 2, which is 2");
+  CHECK(error_with({2, 3, 7}, {2, 2}) == "f: x has 7 columns, which cannot be 2 * cols");
+  CHECK(error_with({2, 3, 6}, {2, 2}) == "f:1:45: cols / 2 must be a whole number, but cols is 3");
+}
+
+TEST_CASE("a table has no gradient, and cannot overlap an output") {
+  const Formula formula("in x[rows, cols], t[n, cols], i[rows]: i32\nout y = x * t[i]");
+  CHECK_THAT(error_of(formula.backward_op(), {{"dt", at(0, {4, 8})}}),
+             containing("t is a table that is read by index, so it has no gradient"));
+  CHECK_THAT(error_of(formula.op(), {{"x", at(0, {2, 8})},
+                                     {"t", at(1024, {4, 8})},
+                                     {"i", at(512, {2}, {}, DType::i32)},
+                                     {"y", at(1088, {2, 8})}}),
+             containing("y overlaps t"));
+}
+
 TEST_CASE("axes merge where every operand allows it") {
   CHECK(bind_softmax(at(0, {2, 1, 3, 8}), at(1024, {2, 1, 3, 8})).axes().size() == 1);
   CHECK(bind_softmax(at(0, {2, 3, 8}, {8, 16, 1}), at(1024, {2, 3, 8})).axes().size() == 2);

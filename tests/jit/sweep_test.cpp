@@ -58,6 +58,18 @@ TEST_CASE("NVRTC 12 compiles every operation", "[.][nvrtc12]") {
   for (int i = 0; i < 10; ++i) expect_no_spills(requests.next(20));
 }
 
+TEST_CASE("the steps of a model compile without spills", "[nvrtc12]") {
+  for (const std::string name :
+       {"gated_adaln", "swiglu_fp8", "norm_rotary_cache", "interleaved_rotary", "grouped_router",
+        "combine_experts", "grammar_bitmask"}) {
+    const Formula formula =
+        Formula::load(ROWJIT_SOURCE_DIR "/docs/examples/formulas/" + name + ".row");
+    for (const std::string& op : {formula.op(), formula.backward_op()}) {
+      expect_no_spills({op, 256, DType::bf16});
+    }
+  }
+}
+
 TEST_CASE("random formulas compile, forward and backward") {
   RandomFormulas formulas(4, RandomFormulas::Kind::any);
   for (const std::int64_t cols : {1, 100, 4096, 4099, 32000, 50257, 131072, 1 << 21}) {

@@ -30,9 +30,9 @@ rowjit_elementwise(Rows rows,
   Row<Plan> row(rows, x_);
   const auto t_ = row.load(t_in);
 
-  // Load again and store
-  const auto v16 = tanh(t_);
-  const auto v102 = to_real(to_integer(t_));
+  // Load and store
+  const auto tanh_t_ = tanh(t_);
+  const auto real_whole_t_ = to_real(to_integer(t_));
   row.stream([&](auto tile) {
     auto x_tile = tile.load(x_);
     auto z_tile = tile.load(z_);
@@ -41,19 +41,17 @@ rowjit_elementwise(Rows rows,
     tile.for_each([&](auto at) {
       const auto x_at = x_tile[at];
       const auto z_at = z_tile[at];
-      const auto v14 = rsqrt(z_at);
-      const auto a_ = exp(x_at) + log(z_at) - sqrt(abs(at.load(w_))) * v14 / v16;
-      const auto v36 = erf(x_at) + sigmoid(z_at) + x_at * sigmoid(x_at) + where(z_at <= 0.0f, 0.0f, z_at) + x_at * 0.5f * (erf(x_at * 0.70710677f) + 1.0f);
-      const auto b_ = v36 + z_at * sigmoid(z_at * (z_at * z_at * 0.071354814f + 1.5957692f));
-      const auto v51 = x_at * x_at;
-      const auto v59 = sign(x_at) * round(z_at) + floor(x_at) + v51 + v51 * x_at + pow(z_at, p_) + pow(2.0f, x_at);
-      const auto c_ = v59 + v14;
-      const auto v66 = where(z_at < -1.0f, -1.0f, z_at);
-      const auto d_ = minimum(x_at, z_at) + maximum(x_at, 0.0f) + where(t_ < v66, t_, v66) + detach(x_at) * -z_at;
-      const auto v83 = keep_tile[at] != 0.0f && x_at < z_at || !(x_at >= t_) && at.columns() != n_ || x_at == 0.0f;
-      const auto chosen_ = v83 || z_at <= 1.0f && x_at > 2.0f;
-      const auto v96 = where(chosen_, a_ + b_, c_ * d_) + round_to<f16>(x_at) + round_to<bf16>(z_at) + round_to<e4m3>(x_at);
-      at.store(y_, v96 + round_to<e5m2>(z_at) + round_to<i8>(x_at) + v102);
+      const auto rsqrt_z_ = rsqrt(z_at);
+      const auto a_ = exp(x_at) + log(z_at) - sqrt(abs(at.load(w_))) * rsqrt_z_ / tanh_t_;
+      const auto sum_of_terms_ = erf(x_at) + sigmoid(z_at) + x_at * sigmoid(x_at) + where(z_at <= 0.0f, 0.0f, z_at) + x_at * 0.5f * (erf(x_at * 0.70710677f) + 1.0f);
+      const auto b_ = sum_of_terms_ + z_at * sigmoid(z_at * (z_at * z_at * 0.071354814f + 1.5957692f));
+      const auto x_squared_ = x_at * x_at;
+      const auto c_ = sign(x_at) * round(z_at) + floor(x_at) + x_squared_ + x_squared_ * x_at + pow(z_at, p_) + pow(2.0f, x_at) + rsqrt_z_;
+      const auto chosen_ = where(z_at < -1.0f, -1.0f, z_at);
+      const auto d_ = minimum(x_at, z_at) + maximum(x_at, 0.0f) + where(t_ < chosen_, t_, chosen_) + detach(x_at) * -z_at;
+      const auto chosen_2_ = keep_tile[at] != 0.0f && x_at < z_at || !(x_at >= t_) && at.columns() != n_ || x_at == 0.0f || z_at <= 1.0f && x_at > 2.0f;
+      const auto sum_of_terms_2_ = where(chosen_2_, a_ + b_, c_ * d_) + round_to<f16>(x_at) + round_to<bf16>(z_at) + round_to<e4m3>(x_at) + round_to<e5m2>(z_at);
+      at.store(y_, sum_of_terms_2_ + round_to<i8>(x_at) + real_whole_t_);
     });
   });
 }

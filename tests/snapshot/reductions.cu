@@ -17,7 +17,7 @@ struct Plan : PlainPlan {
   static constexpr u32 cluster = 1;
   static constexpr bool persistent = true;
   static constexpr bool sums_in_shared = true;
-  static constexpr u32 column_sums = 1;
+  static constexpr u32 summed_outputs = 1;
 };
 
 // Runs first, in one block.
@@ -30,7 +30,7 @@ rowjit_reductions_before(Rows rows,
                          Matrix<bf16> y_,
                          PerRow<bf16> spread_out,
                          PerRow<i64> best_out,
-                         PerRow<i32> rank_out,
+                         PerRow<int32> rank_out,
                          PerColumn<bf16> column_,
                          Scalar<f32> total_out,
                          Sums sums) {
@@ -49,13 +49,13 @@ rowjit_reductions(Rows rows,
                   Matrix<bf16> y_,
                   PerRow<bf16> spread_out,
                   PerRow<i64> best_out,
-                  PerRow<i32> rank_out,
+                  PerRow<int32> rank_out,
                   PerColumn<bf16> column_,
                   Scalar<f32> total_out,
                   Sums sums) {
   ptx::follow_earlier_kernels();
   Exchange<Plan, 1, MaxSumExp, MaxSumExp, Sum, Sum, Moments, Min, ArgMax, IntegerSum> exchange;
-  const ColumnSum<Plan, 0> column_sum(sums);
+  const ColumnSum<Plan, 0, 0> column_sum(sums);
 
   for_each_row<Plan>(rows, sums, x_, [&](Row<Plan> row) {
     // Load
@@ -63,7 +63,7 @@ rowjit_reductions(Rows rows,
     auto x_tile = tile.load(x_);
     tile.loaded();
     const auto t_ = row.load(t_in);
-    const auto v53 = row.pick(t_, [&](auto at) {
+    const auto picked_x_ = row.pick(t_, [&](auto at) {
       return at.load(x_);
     });
 
@@ -85,9 +85,9 @@ rowjit_reductions(Rows rows,
       moments.add(x_at);
       smallest.add(x_at);
       best.add(x_at, at.columns());
-      count.add(to_integer(x_at >= v53));
+      count.add(to_integer(x_at >= picked_x_));
     });
-    ptx::await(v53);
+    ptx::await(picked_x_);
 
     // Exchange
     exchange.all_reduce(exponentials, exponentials_2, total, total_2, moments, smallest, best, count);
@@ -95,24 +95,24 @@ rowjit_reductions(Rows rows,
     // Store
     if (row.is_spare()) return;
     const auto peak = exponentials.state.max;
-    const auto v11 = where(exponentials.state.sum == 0.0f, -infinity(), peak);
-    const auto v25 = log(exponentials.state.sum);
-    const auto v55 = v11 - smallest.state.value + where(peak == infinity(), peak, peak + v25) * v53;
-    if (row.is_leader()) row.store(spread_out, v55);
+    const auto chosen_ = where(exponentials.state.sum == 0.0f, -infinity(), peak);
+    const auto log_sum_x_ = log(exponentials.state.sum);
+    const auto spread_value = chosen_ - smallest.state.value + where(peak == infinity(), peak, peak + log_sum_x_) * picked_x_;
+    if (row.is_leader()) row.store(spread_out, spread_value);
     if (row.is_leader()) row.store(best_out, best.state.column());
     if (row.is_leader()) row.store(rank_out, count.state.value);
-    sums.post(0, row, v55);
+    sums.post(0, row, spread_value);
     sums.post(1, row, to_real(t_ >= 0LL));
-    const auto v20 = 1.0f / exponentials_2.state.sum;
-    const auto v32 = maximum(sqrt(total.state.value), 0.0f);
-    const auto v38 = 1.0f / 4096.0f;
-    const auto v39 = total_2.state.value * v38;
-    const auto v43 = moments.state.squared_deviation * v38;
+    const auto inverse_sum_x_times_scale_ = 1.0f / exponentials_2.state.sum;
+    const auto maximum_sqrt_sum_squared_ = maximum(sqrt(total.state.value), 0.0f);
+    const auto one_over_cols_ = 1.0f / 4096.0f;
+    const auto sum_x_ = total_2.state.value * one_over_cols_;
+    const auto squared_deviation_x_ = moments.state.squared_deviation * one_over_cols_;
     tile.for_each([&](auto at) {
       const auto x_at = x_tile[at];
-      const auto e_ = exp(x_at - v11);
-      const auto v24 = e_ / exponentials.state.sum * at.load(w_) + exp(times(x_at, scale_) - exponentials_2.state.max) * v20;
-      at.store(y_, v24 + (x_at - peak - v25) * v32 + (x_at - v39) / v43);
+      const auto e_ = exp(x_at - chosen_);
+      const auto sum_of_terms_ = e_ / exponentials.state.sum * at.load(w_) + exp(times(x_at, scale_) - exponentials_2.state.max) * inverse_sum_x_times_scale_;
+      at.store(y_, sum_of_terms_ + (x_at - peak - log_sum_x_) * maximum_sqrt_sum_squared_ + (x_at - sum_x_) / squared_deviation_x_);
       column_sum.add(at, x_at * x_at / sums.early[0]);
     });
   });
@@ -129,12 +129,12 @@ rowjit_reductions_after(Rows rows,
                         Matrix<bf16> y_,
                         PerRow<bf16> spread_out,
                         PerRow<i64> best_out,
-                        PerRow<i32> rank_out,
+                        PerRow<int32> rank_out,
                         PerColumn<bf16> column_,
                         Scalar<f32> total_out,
                         Sums sums) {
   ptx::follow_earlier_kernels();
-  sum_partials<Plan>(sums, 0, column_, 0.0f / sums.early[0]);
+  sum_partials<Plan>(0, 0, all_heads<Plan>(sums, column_), 0.0f / sums.early[0]);
   store(total_out, sum_terms<Plan>(sums, 0) / sum_terms<Plan>(sums, 1));
 }
 

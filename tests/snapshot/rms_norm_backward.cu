@@ -17,7 +17,7 @@ struct Plan : PlainPlan {
   static constexpr u32 cluster = 1;
   static constexpr bool persistent = true;
   static constexpr bool sums_in_shared = true;
-  static constexpr u32 column_sums = 1;
+  static constexpr u32 summed_outputs = 1;
 };
 
 extern "C" __global__ void __launch_bounds__(512, 1)
@@ -32,7 +32,7 @@ rowjit_rms_norm_backward(Rows rows,
                          Sums sums) {
   ptx::follow_earlier_kernels();
   Exchange<Plan, 1, Sum> exchange;
-  const ColumnSum<Plan, 0> dweight_sum(sums);
+  const ColumnSum<Plan, 0, 0> dweight_sum(sums);
 
   for_each_row<Plan>(rows, sums, x, [&](Row<Plan> row) {
     // Load
@@ -80,7 +80,7 @@ rowjit_rms_norm_backward_after(Rows rows,
                                PerColumn<bf16> dweight,
                                Sums sums) {
   ptx::follow_earlier_kernels();
-  sum_partials<Plan>(sums, 0, dweight);
+  sum_partials<Plan>(0, 0, all_heads<Plan>(sums, dweight));
 }
 
 }  // namespace rowjit::device

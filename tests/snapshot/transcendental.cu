@@ -17,7 +17,7 @@ struct Plan : PlainPlan {
   static constexpr u32 cluster = 1;
   static constexpr bool persistent = true;
   static constexpr bool sums_in_shared = true;
-  static constexpr u32 column_sums = 1;
+  static constexpr u32 summed_outputs = 1;
 };
 
 extern "C" __global__ void __launch_bounds__(256, 2)
@@ -32,7 +32,7 @@ rowjit_transcendental_backward(Rows rows,
                                Sums sums) {
   ptx::follow_earlier_kernels();
   Exchange<Plan, 1, Sum> exchange;
-  const ColumnSum<Plan, 0> dw_sum(sums);
+  const ColumnSum<Plan, 0, 0> dw_sum(sums);
 
   for_each_row<Plan>(rows, sums, x_, [&](Row<Plan> row) {
     // Load
@@ -55,14 +55,13 @@ rowjit_transcendental_backward(Rows rows,
     // Store
     if (row.is_spare()) return;
     if (row.is_leader()) row.store(dt_out, total.state.value * -sin(t_));
-    const auto v6 = cos(t_);
+    const auto cos_t_ = cos(t_);
     tile.for_each([&](auto at) {
       const auto x_at = x_tile[at];
       const auto w_at = w_tile[at];
       const auto dy_at = dy_tile[at];
-      const auto v19 = dy_at * -1.0f * ceil(x_at) * (gradual_exp2(x_at) * 0.6931472f) + dy_at * (1.442695f / x_at);
-      const auto v41 = v19 + dy_at * v6 * cos(x_at) + dy_at * softplus(w_at) * exp(x_at) + dy_at * (1.0f / (x_at + 1.0f));
-      at.store(dx_, v41);
+      const auto sum_of_terms_ = dy_at * -1.0f * ceil(x_at) * (gradual_exp2(x_at) * 0.6931472f) + dy_at * (1.442695f / x_at) + dy_at * cos_t_ * cos(x_at);
+      at.store(dx_, sum_of_terms_ + dy_at * softplus(w_at) * exp(x_at) + dy_at * (1.0f / (x_at + 1.0f)));
       dw_sum.add(at, dy_at * expm1(x_at) * sigmoid(w_at));
     });
   });
@@ -81,7 +80,7 @@ rowjit_transcendental_backward_after(Rows rows,
                                      PerRow<bf16> dt_out,
                                      Sums sums) {
   ptx::follow_earlier_kernels();
-  sum_partials<Plan>(sums, 0, dw_);
+  sum_partials<Plan>(0, 0, all_heads<Plan>(sums, dw_));
 }
 
 }  // namespace rowjit::device

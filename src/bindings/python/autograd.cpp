@@ -40,13 +40,6 @@ Record& record_in(nb::handle capsule) {
 
 bool is_kernel_float(DType dtype) { return dtype <= DType::bf16; }
 
-// Autograd gives an 8-bit output an 8-bit gradient.
-nb::object widened(const nb::object& gradient) {
-  const std::optional<DType> dtype =
-      Torch::instance().dtype_from(nb::getattr(gradient, Torch::instance().dtype_name));
-  return dtype && !is_kernel_float(*dtype) ? gradient.attr("float")() : gradient;
-}
-
 // Where hooks keep the saved tensors, autograd would not notice that one was overwritten.
 bool can_be_overwritten(nb::handle tensor) {
   const nb::object hooks =
@@ -215,7 +208,7 @@ Objects Record::differentiate(nb::handle context, const Objects& upstream,
       refuse("{}: no gradient passes through {} in this call", forward.name,
              forward.operands[output].name);
     }
-    pass(wiring_.gradients[output], widened(nb::borrow(upstream[output])));
+    pass(wiring_.gradients[output], nb::borrow(upstream[output]));
   }
   for (const std::size_t input : operation_->tensor_inputs) {
     const auto gradient = wiring_.gradients[input];

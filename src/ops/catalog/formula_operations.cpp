@@ -140,6 +140,9 @@ Operand gradient_operand(const Operand& operand, std::string name) {
     return gradient;
   }
   gradient.role = Role::input;
+  // Autograd gives an 8-bit output an 8-bit gradient.
+  if (!is_float(operand))
+    gradient.dtypes = {DType::f32, DType::f16, DType::bf16, operand.dtype.value()};
   // A scalar input would have to be a number on the host.
   if (operand.extent == Extent::scalar) gradient.extent = Extent::per_row;
   gradient.may_be_shared = gradient.extent == Extent::per_row && !is_table(operand);

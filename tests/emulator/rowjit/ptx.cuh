@@ -83,6 +83,8 @@ inline void prefetch(const void* source, u32 bytes) {
   load_unchanging<4>(words, static_cast<const char*>(source) + bytes - sizeof words);
 }
 
+inline void prefetch_line(const void* source) { load_unchanging_part<1>(source); }
+
 inline u32 disguise(u32 word) { return word; }
 inline void scheduling_fence() {}
 inline void demand(u32 /*word*/) {}
