@@ -126,7 +126,7 @@ std::string Expressions::place_of(std::size_t operand, std::optional<NodeId> ind
   const Domain* domain = schedule_.domain_of(value);
   const DomainPlan shape =
       domain != nullptr ? plan_for(schedule_, *domain, plan_) : DomainPlan{1, 1, false};
-  const bool is_piecewise = !shape.is_shifted && part.repeat == 1 &&
+  const bool is_piecewise = (!shape.is_shifted || part.step > 1) && part.repeat == 1 &&
                             shape.vector_width * part.step > 1 &&
                             !is_aligned(schedule_, operand, part, plan_);
   if (!needs_part && !index && part == Part{} && !is_piecewise) return parameter(operand);

@@ -20,7 +20,7 @@ struct KeptWriter {
   const std::int64_t width = schedule.width_of(pass.results.front());
   const std::int64_t offset = column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan, id);
 
-  std::string row() const { return row_name(schedule, *schedule.domain_of(pass.results.front())); }
+  std::string row() const { return row_name(schedule, *schedule.domain_of(pass)); }
 
   void write_scatter() const {
     out.open("const Scattered<Plan, {}, {}> {}(row, [&](auto at, auto take) {{", width, offset,

@@ -40,7 +40,7 @@ void Passes::write_loads() {
 void Passes::write_tiles(const Pass& pass, std::string_view loop,
                          const std::vector<std::string>& more,
                          const std::function<void(const std::string&, const Tiles&)>& on_tile) {
-  const Domain& domain = *schedule_.domain_of(pass.results.front());
+  const Domain& domain = *schedule_.domain_of(pass);
   expressions_.declare_invariants(pass);
   if (is_held(domain)) return on_tile(held_tile(domain), held_);
   out_.open("{}.{}([&](auto tile) {{", row_name(schedule_, domain), loop);

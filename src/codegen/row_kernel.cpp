@@ -204,6 +204,10 @@ class RowKernel {
     }
     for (const NodeId id : stage.kept)
       write_kept(schedule_, plan_, id, expressions_, passes_, out_);
+    // Each block of a cluster reads a scatter's terms for itself, and an output may replace them.
+    const bool is_last = number + 1 == schedule_.stages.size();
+    if (is_last && !stage.kept.empty() && plan_.cluster > 1 && plan_.listed_keys == 0)
+      out_.add("row_barrier<Plan>();");
   }
 
   void write_reductions(const Sweep& sweep) {
@@ -233,7 +237,7 @@ class RowKernel {
 
   void write_stores() {
     const auto reads = [&](const Sweep& sweep) {
-      return !passes_.is_held(schedule_.domains[sweep.domain]) &&
+      return !passes_.is_held(*schedule_.domain_of(sweep.pass)) &&
              !sweep.pass.reads.matrices.empty();
     };
     out_.heading(is_held() || std::ranges::none_of(schedule_.epilogue, reads) ? "Store"

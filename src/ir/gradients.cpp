@@ -28,7 +28,7 @@ Value at_each_column(Value value, const Adjoint& adjoint) {
 }
 
 // Whether the program adds up x or its squares. If that sum is in range, so is the sum of x.
-bool is_summed(Value x) {
+bool is_added_up(Value x) {
   const std::vector<Node>& nodes = x.builder->so_far().nodes;
   return std::ranges::any_of(nodes, [&](const Node& node) {
     if (!node.reduces(Reduction::sum)) return false;
@@ -55,7 +55,7 @@ Adjoint::Term::Term(Value value) : value(value), core(value) {}
 Adjoint::Term Adjoint::Term::times(Value derivative) const {
   Term product(value * derivative);
   if (!varies(value)) {
-    if (varies(derivative) && is_summed(derivative)) product.sum = value * row_sum(derivative);
+    if (varies(derivative) && is_added_up(derivative)) product.sum = value * row_sum(derivative);
   } else if (!varies(derivative)) {
     if (sum) product.sum = *sum * derivative;
     product.core = core;

@@ -70,7 +70,7 @@ class Evaluator {
   };
 
   void evaluate(const Statement& statement) {
-    for (const Rule& rule : statement.rules) result_.rules.add(rule);
+    for (const FitRule& rule : statement.rules) result_.rules.add(rule);
     const std::optional<Declaration>& shape = statement.shape;
     if (shape && shape->form.width)
       result_.rules.require_width(statement.place, *shape->form.width);
@@ -346,8 +346,10 @@ class Evaluator {
     const Size width = arguments[0].value.width();
     if (call.by) require_groups(call, width, result_.rules);
     if (const std::optional<Value> value = rearrange(call, arguments, result_.rules)) {
-      return {.value = *value,
-              .groups = call.name == "pick" ? arguments[1].groups : std::vector<Item::Grouping>()};
+      Item result{*value};
+      if (call.name == "pick") result.groups = arguments[1].groups;
+      if (call.by && call.size == Size(1)) result.groups = {{*call.by, width}};
+      return result;
     }
     Item result{call_function(call, {arguments[0].value})};
     if (result.has_columns()) result.groups = arguments[0].groups;

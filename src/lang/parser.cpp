@@ -233,10 +233,11 @@ class Parser {
           "{} must be made of cols and numbers below 2^31, with + - * and /, as in cols / 2 - 8",
           what);
     pieces_.resize(first);
-    if (!written->rounds_up || !may_round) {
+    std::vector<Size> whole = written->quotients;
+    if (!written->rounds_up || !may_round) whole.push_back(written->size);
+    for (const Size& each : whole) {
       syntax_.back().rules.push_back(
-          {Rule::Kind::whole, written->size, place,
-           formatted("{} must be a whole number", written->size.text())});
+          {FitRule::Kind::whole, each, place, formatted("{} must be a whole number", each.text())});
     }
     return *written;
   }

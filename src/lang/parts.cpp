@@ -60,13 +60,16 @@ Value interleave(const Piece& call, Items& items, Rules& rules) {
 }
 
 Value repeat(const Piece& call, Value x, Rules& rules) {
-  rules.add({Rule::Kind::positive, *call.size, call.place,
+  rules.add({FitRule::Kind::positive, *call.size, call.place,
              formatted("repeat needs a count of at least 1, not {}", call.size->text())});
   if (!varies_by_column(x.axes())) return broadcast(Axis::column, x, *call.size);
   const std::optional<Size> width = x.width().times(*call.size);
   if (!width)
     fault_at(call.place, "{} cannot be repeated {} times; one of the two must be a number",
              columns_text(x.width()), call.size->text());
+  // What was rounded up from a whole row is cut to that row again.
+  const std::optional<Size> rows = width->over(Size::cols());
+  if (!rows || !rows->is_whole_at(0)) rules.require_whole(call.place, x.width());
   return spread(x, call.size, *width);
 }
 
@@ -78,9 +81,9 @@ Value top_of(const Piece& call, Value x, Rules& rules) {
   }
   const Size among = call.by.value_or(x.width());
   if (call.by)
-    rules.add({Rule::Kind::whole, x.width().over(among).value(), call.place,
+    rules.add({FitRule::Kind::whole, x.width().over(among).value(), call.place,
                formatted("by={} must divide the row's {}", among.text(), columns_text(x.width()))});
-  rules.add({Rule::Kind::not_negative, among - k, call.place,
+  rules.add({FitRule::Kind::not_negative, among - k, call.place,
              formatted("top cannot take {} of {}", k.text(), columns_text(among))});
   return top(x, static_cast<int>(k.number()), false, call.by);
 }
@@ -167,13 +170,13 @@ void match_widths(Place place, Items& items) {
 void require_groups(const Piece& call, Size width, Rules& rules) {
   const Size by = *call.by;
   rules.add(
-      {Rule::Kind::positive, by, call.place, formatted("by={} must be at least 1", by.text())});
+      {FitRule::Kind::positive, by, call.place, formatted("by={} must be at least 1", by.text())});
   const std::optional<Size> groups = width.over(by);
   if (!groups)
     fault_at(call.place, "by={} must be a number, or a fraction of the row's {}", by.text(),
              columns_text(width));
   if (by.is_constant() && std::has_single_bit<std::uint64_t>(by.number())) return;
-  rules.add({Rule::Kind::whole, *groups, call.place,
+  rules.add({FitRule::Kind::whole, *groups, call.place,
              formatted("by={} must be a power of two, or divide the row's {}", by.text(),
                        columns_text(width))});
 }
@@ -183,16 +186,20 @@ Value slice_of(const Piece& piece, Value x, Rules& rules) {
     fault_at(piece.place, "this is the same along the row, so it has no slices");
   const Size width = x.width();
   const auto from_start = [&](Size bound) {
-    return bound.at(1) < 0 && bound.at(max_cols) < 0 ? width + bound : bound;
+    if (bound.at(max_cols) >= 0) return bound;
+    rules.add({FitRule::Kind::positive, bound * -1, piece.place,
+               formatted("{} counts from the end, so it must be negative", bound.text())});
+    rules.require_whole(piece.place, width);
+    return width + bound;
   };
   const Size start = from_start(piece.size.value_or(Size(0)));
   const Size stop = from_start(piece.stop.value_or(width));
   const std::string need =
       formatted("the slice from {} to {} must lie within the row's {}, and not be empty",
                 start.text(), stop.text(), columns_text(width));
-  rules.add({Rule::Kind::not_negative, start, piece.place, need});
-  rules.add({Rule::Kind::not_negative, width - stop, piece.place, need});
-  rules.add({Rule::Kind::positive, stop - start, piece.place, need});
+  rules.add({FitRule::Kind::not_negative, start, piece.place, need});
+  rules.add({FitRule::Kind::not_negative, width - stop, piece.place, need});
+  rules.add({FitRule::Kind::positive, stop - start, piece.place, need});
 
   const auto step = static_cast<std::int64_t>(piece.number);
   Size count = (stop - start) / step;
@@ -201,8 +208,10 @@ Value slice_of(const Piece& piece, Value x, Rules& rules) {
   } else if (step > 1 && stop.at(0) % step == 0) {
     // So x[0::2] and x[1::2] have one width.
     count = (stop - start + Size((start.at(0) % step + step) % step)) / step;
-    rules.require_whole(piece.place, count);
-    rules.require_whole(piece.place, (start - Size(start.at(0))) / step);
+    const std::string even = formatted("the step {} must divide the {} that it goes through", step,
+                                       columns_text(count * step));
+    rules.add({FitRule::Kind::whole, count, piece.place, even});
+    rules.add({FitRule::Kind::whole, (start - Size(start.at(0))) / step, piece.place, even});
   }
   return start == Size(0) && step == 1 && count == width ? x : slice(x, {start, step}, count);
 }

@@ -35,11 +35,21 @@ std::optional<WrittenSize> size_from(const Piece& piece, std::span<const Written
     if (arguments.size() == 1 && piece.name == "-") size = arguments[0].size * -1;
     if (arguments.size() == 1 && piece.name == "ceil") {
       const Size exact = arguments[0].size;
-      return exact.is_constant() ? WrittenSize{Size(exact.number())} : WrittenSize{exact, true};
+      return exact.is_constant() ? WrittenSize{Size(exact.number())}
+                                 : WrittenSize{exact, true, arguments[0].quotients};
     }
     if (size && piece.name == "//" && size->is_constant()) size = Size(-(*size * -1).number());
   }
-  return size ? std::optional(WrittenSize{*size}) : std::nullopt;
+  if (!size) return std::nullopt;
+  WrittenSize written{*size};
+  for (const WrittenSize& argument : arguments) {
+    for (const Size& quotient : argument.quotients) {
+      if (std::ranges::count(written.quotients, quotient) == 0)
+        written.quotients.push_back(quotient);
+    }
+  }
+  if (piece.name == "//") written.quotients.push_back(*size);
+  return written;
 }
 
 }  // namespace
@@ -59,25 +69,25 @@ std::optional<WrittenSize> size_in(std::span<const Piece> pieces, const KnownSiz
   return std::nullopt;
 }
 
-void Rules::add(const Rule& rule) {
-  const bool is_whole = rule.kind == Rule::Kind::whole;
+void Rules::add(const FitRule& rule) {
+  const bool is_whole = rule.kind == FitRule::Kind::whole;
   const int holding = (rule.holds_at(1) ? 1 : 0) + (rule.holds_at(is_whole ? 2 : max_cols) ? 1 : 0);
   if (holding == 0 && (!is_whole || rule.size.is_constant())) fault_at(rule.place, "{}", rule.need);
-  const auto is_alike = [&](const Rule& other) {
+  const auto is_alike = [&](const FitRule& other) {
     return other.kind == rule.kind && other.size == rule.size;
   };
   if (holding < 2 && std::ranges::none_of(rules_, is_alike)) rules_.push_back(rule);
 }
 
 void Rules::require_whole(Place place, Size size) {
-  add({Rule::Kind::whole, size, place, formatted("{} must be a whole number", size.text())});
+  add({FitRule::Kind::whole, size, place, formatted("{} must be a whole number", size.text())});
 }
 
 void Rules::require_width(Place place, Size width) {
   const std::string need =
       formatted("a row must have 1 to {} columns, and this has {}", max_cols, width.text());
-  add({Rule::Kind::positive, width, place, need});
-  add({Rule::Kind::at_most_max, width, place, need});
+  add({FitRule::Kind::positive, width, place, need});
+  add({FitRule::Kind::at_most_max, width, place, need});
 }
 
 }  // namespace rowjit::detail

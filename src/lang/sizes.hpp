@@ -11,7 +11,8 @@ namespace rowjit::detail {
 
 struct WrittenSize {
   Size size;
-  bool rounds_up = false;  // it is in ceil(), and so need not come out whole
+  bool rounds_up = false;         // it is in ceil(), and so need not come out whole
+  std::vector<Size> quotients{};  // of its //, which must have nothing to drop
 };
 
 // Empty for a name that stands for anything else.
@@ -23,17 +24,17 @@ std::optional<WrittenSize> size_in(std::span<const Piece> pieces, const KnownSiz
 // Keeps the rules that some row length could break. Throws a FormulaFault for one that none meets.
 class Rules {
  public:
-  void add(const Rule& rule);
+  void add(const FitRule& rule);
 
   void require_whole(Place place, Size size);
 
   // It has to be from 1 to max_cols.
   void require_width(Place place, Size width);
 
-  const std::vector<Rule>& all() const { return rules_; }
+  const std::vector<FitRule>& all() const { return rules_; }
 
  private:
-  std::vector<Rule> rules_;
+  std::vector<FitRule> rules_;
 };
 
 }  // namespace rowjit::detail

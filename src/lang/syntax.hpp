@@ -39,7 +39,7 @@ template <class... Args>
 }
 
 // What a formula needs of the row length.
-struct Rule {
+struct FitRule {
   enum class Kind { whole, not_negative, positive, at_most_max } kind;
   Size size;
   Place place;
@@ -80,7 +80,7 @@ struct Statement {
   std::optional<DType> dtype{};
   std::optional<double> default_value{};
   std::vector<Piece> value{};  // of an input, what stands in for it; empty if a call must have it
-  std::vector<Rule> rules{};
+  std::vector<FitRule> rules{};
 
   bool is_optional() const { return role == Role::input && !value.empty(); }
 };

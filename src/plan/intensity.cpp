@@ -29,7 +29,7 @@ int instructions_per_column(const Schedule& schedule) {
   for (const Stage& stage : schedule.stages) {
     for (const Sweep& sweep : stage.sweeps) {
       for (const NodeId id : sweep.reductions)
-        add(schedule.domains[sweep.domain], schedule.program.nodes[id].reduction()->instructions);
+        add(*schedule.domain_of(sweep.pass), schedule.program.nodes[id].reduction()->instructions);
     }
   }
   return static_cast<int>(instructions);

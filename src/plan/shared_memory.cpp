@@ -88,9 +88,10 @@ int blocks_with_room(const Schedule& schedule, const KernelPlan& plan, const Tar
 
 void require_room(const Schedule& schedule, const KernelPlan& plan, const Target& target) {
   if (plan.blocks_per_sm <= blocks_with_room(schedule, plan, target)) return;
-  reject("{}: with these choices, a block's {} take {} bytes of shared memory; an SM has {} for {}",
-         schedule.program.name,
-         schedule.kept.empty() ? "column sums" : "results of groups, selections and scatters",
+  reject("{}: {} take {} bytes of shared memory; an SM has {} for {}", schedule.program.name,
+         schedule.kept.empty()
+             ? "with these choices, a block's column sums"
+             : "the results that a block keeps of groups, selections and scatters",
          dynamic_shared_bytes(schedule, plan), target.shared_bytes_per_sm,
          counted(plan.blocks_per_sm, "block"));
 }

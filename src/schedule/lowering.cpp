@@ -436,6 +436,7 @@ class Lowering {
     }
     Window columns = window.with({window.part.start * group});
     columns.may_interleave = false;
+    columns.guard.reset();
     std::vector<Value> arguments;
     for (const NodeId argument : state.arguments) {
       const Value value = at(argument, columns);

@@ -68,11 +68,12 @@ class Scheduler {
     }
   }
 
-  // The sweep for values of this node's width. Until `finish_domains`, that width is its domain.
+  // The sweep for values of this node's width. A new one must be given a result.
   Sweep& sweep_for(std::vector<Sweep>& sweeps, NodeId id) const {
-    const auto width = static_cast<std::size_t>(schedule_.width_of(id));
-    const auto found = std::ranges::find(sweeps, width, &Sweep::domain);
-    return found != sweeps.end() ? *found : sweeps.emplace_back(Sweep{width, {}});
+    const auto found = std::ranges::find(sweeps, schedule_.width_of(id), [&](const Sweep& sweep) {
+      return schedule_.width_of(sweep.pass.results.front());
+    });
+    return found != sweeps.end() ? *found : sweeps.emplace_back();
   }
 
   void add_stage(int number) {
@@ -138,9 +139,6 @@ class Scheduler {
     for (auto& [cols, domain] : domains_) {
       domain.reads = Pass(program_, results_[cols]).reads;
       schedule_.domains.push_back(std::move(domain));
-    }
-    for (Sweep* sweep : sweeps) {
-      sweep->domain = schedule_.domain_of(sweep->pass.results[0]) - schedule_.domains.data();
     }
   }
 

@@ -18,7 +18,6 @@ namespace rowjit::detail {
 
 // A pass that all of a row's threads make together, tile by tile.
 struct Sweep {
-  std::size_t domain;
   Pass pass;
 
   // What takes the results, in their order: a reduction its operands, or an output one value.
@@ -84,6 +83,7 @@ struct Schedule {
 
   // Null if no pass has that width.
   const Domain* domain_of(NodeId id) const;
+  const Domain* domain_of(const Pass& pass) const { return domain_of(pass.results.front()); }
 
   // How each pick, local reduction and kept node gets its operands.
   std::map<NodeId, Pass> inner_passes;

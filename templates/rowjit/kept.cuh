@@ -156,6 +156,8 @@ class Scattered {
     float value;
   };
 
+  static_assert(sizeof(Cell) == 12, "src/plan/shared_memory.cpp counts on this");
+
   Kept<Plan, Cell, Count, Offset> cells_;
 };
 

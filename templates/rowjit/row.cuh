@@ -125,15 +125,15 @@ class Row {
     prefetch_from<Plan::cols>(matrix.row(index_));
   }
 
+  // Where neighbouring rows share these, only the first asks.
   template <class T>
   ROWJIT_DEVICE void prefetch(const PerRow<const T>& values) const {
-    ptx::prefetch_line(values.row(index_));
+    if (!is_shared(values) || is_first_of_level()) ptx::prefetch_line(values.row(index_));
   }
 
-  // Neighbouring rows mostly share these, so few of them ask.
   template <u32 Cols, class T>
   ROWJIT_DEVICE void prefetch(const PerColumn<const T>& values) const {
-    if (number_ % 16 == 0) prefetch_from<Cols>(values.row(index_));
+    if (is_shared(values) && is_first_of_level()) prefetch_from<Cols>(values.row(index_));
   }
 
   template <u32 Cols, AnyPart P>
@@ -184,6 +184,13 @@ class Row {
         number_(row.number_),
         index_(row.index_),
         is_skipped_(row.is_skipped_) {}
+
+  template <class T>
+  static ROWJIT_DEVICE bool is_shared(const Strided<T>& operand) {
+    return operand.stride[row_levels - 1] == 0;
+  }
+
+  ROWJIT_DEVICE bool is_first_of_level() const { return index_.at[row_levels - 1] == 0; }
 
   static ROWJIT_DEVICE float missing(float /*type*/) { return not_a_number(); }
   static ROWJIT_DEVICE i64 missing(i64 /*type*/) { return -1; }

@@ -30,7 +30,8 @@ struct Sums {
 
   ROWJIT_DEVICE bool is_first_launch() const { return rows_before == 0; }
 
-  // Of the sum that comes after others with so many columns between them.
+  // Of the sum that comes after others with so many columns between them. In this form, sums of one
+  // width need a single product with `cols`; some kernels have no register for another.
   ROWJIT_DEVICE f32* partial(i64 columns_before, u32 number, u32 cols) const {
     return partials + (columns_before / cols * heads * partial_count + number) * cols +
            columns_before % cols * heads * partial_count;

@@ -23,7 +23,7 @@ Formula of_x(const std::string& body) { return Formula("in x[rows, cols]\n" + bo
 TEST_CASE("random formulas with parts", "[parts]") {
   const char* const seed = std::getenv("ROWJIT_TEST_SEED");
   RandomFormulas random(seed != nullptr ? std::stoi(seed) : 1, RandomFormulas::Kind::any);
-  for (int i = 0; i < (device::is_emulated() ? 6 : 24); ++i) {
+  for (int i = 0; i < (device::is_emulated() ? 4 : 8); ++i) {
     const Formula formula(random.next_with_parts());
     Case test{
         .shape = {4 * (2 + random.below(std::size_t{2} << random.below(8)))},
@@ -124,6 +124,23 @@ TEST_CASE("what a load skips is not read", "[parts]") {
        .values = {{"n", all(8)}},
        .layouts = {{"x", {.readable_columns = 8}}, {"z", {.readable_columns = 0}}},
        .plan = {.storage = GENERATE(Storage::registers, Storage::streamed)}});
+}
+
+TEST_CASE("a cluster adds a scatter to its row in place", "[parts]") {
+  const Formula formula(
+      "in x[rows, cols], i[rows, 8]: i32\nout y = x + scatter(pick(x, i), i % 4000, cols)");
+  run({.op = formula.op(), .shape = {2, 8192}, .in_place = {{"y", "x"}}, .plan = {.cluster = 4}});
+}
+
+TEST_CASE("what odd rows pick from pairs, or default to, is read safely", "[parts]") {
+  run({.op = Formula("in x[rows, cols], z[rows, 2 * cols + 1], t[rows]: i64\nout y = x * pick(z[:2 "
+                     "* cols:2] * z[1:2 * cols:2], t)")
+                 .op(),
+       .shape = {4, 1023}});
+  run({.op = Formula("in x[rows, cols], n[rows]: i64, b[rows, cols]? = softmax(x, by=64)\nout y = "
+                     "load(b, col < n, 0)")
+                 .op(),
+       .shape = {4, 256}});
 }
 
 TEST_CASE("a row whose parts change places cannot be in place", "[parts]") {

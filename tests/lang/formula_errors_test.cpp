@@ -111,6 +111,22 @@ TEST_CASE("an error gives the line, the column and the cause") {
                     containing("no output is a float"));
 }
 
+TEST_CASE("a row length at which a size would have to be rounded is refused") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"x[:cols // 4 * 4]", "cols / 4 must be a whole number"},
+      {"max(x, by=8)[-3:4]", "cols / 8 must be a whole number"},
+      {"repeat(max(x, by=4), 2)", "cols / 4 must be a whole number"},
+      {"x[::4]", "the step 4 must divide the cols columns"},
+      {"x[31 - cols:]", "-cols + 31 counts from the end"}};
+  for (const auto& [value, message] : cases) {
+    const Formula formula(start + "out y = " + value);
+    CHECK_THROWS_WITH(plan_of({formula.op(), 30}), containing(message));
+    CHECK_NOTHROW(plan_of({formula.op(), 32}));
+  }
+  CHECK_NOTHROW(plan_of({Formula(start + "out y = x[-cols / 2:] + x[:-cols / 2]").op(), 6}));
+  CHECK_NOTHROW(plan_of({Formula(start + "out y = x - pick(x, top(x, 1, by=4))").op(), 8}));
+}
+
 TEST_CASE("each limit is reached, and one more is refused") {
   const auto expect_limit = [](int limit, const auto& text_for) {
     CAPTURE(limit);

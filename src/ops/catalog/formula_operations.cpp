@@ -16,7 +16,7 @@ namespace rowjit::detail {
 namespace {
 
 // Hands out operand names that the formula does not have.
-class Names {
+class OperandNames {
  public:
   void declare(const Statement& statement) {
     if (statement.name == "scratch") {
@@ -247,7 +247,7 @@ void add_saved_sums(FormulaOperations& formula) {
   }
 }
 
-void add_gradients(FormulaOperations& formula, Names& names) {
+void add_gradients(FormulaOperations& formula, OperandNames& names) {
   std::vector<Operand>& operands = formula.backward.operands;
   for (const Role role : {Role::output, Role::input}) {
     const std::size_t before = operands.size();
@@ -269,7 +269,7 @@ void add_gradients(FormulaOperations& formula, Names& names) {
 FormulaOperations::FormulaOperations(std::string_view text, const std::string& name,
                                      const std::string& id)
     : text(text), syntax(parse_formula(text)) {
-  Names names;
+  OperandNames names;
   for (const Statement& statement : syntax) {
     if (statement.role) names.declare(statement);
   }
@@ -297,7 +297,7 @@ FormulaOperations::FormulaOperations(std::string_view text, const std::string& n
   if (!evaluation.rules.all().empty()) {
     forward.require_fit =
         backward.require_fit = [name, rules = evaluation.rules.all()](std::int64_t cols) {
-          for (const Rule& rule : rules) {
+          for (const FitRule& rule : rules) {
             if (rule.holds_at(cols)) continue;
             reject("{}:{}:{}: {}, but cols is {}", name, rule.place.line, rule.place.column,
                    rule.need, cols);
