@@ -190,6 +190,21 @@ class RowPlanner {
     }
   }
 
+  bool shares_entries() const {
+    return std::ranges::any_of(program_.operands, [](const Operand& operand) {
+      return is_table(operand) && operand.extent == Extent::per_column;
+    });
+  }
+
+  bool is_masking() const {
+    const std::vector<NodeId>& read = schedule_.domains.front().reads.matrices;
+    const auto repeats = [&](NodeId id) {
+      return program_.nodes[id].as<action::Input>().part.repeat > 1;
+    };
+    return schedule_.stages.empty() && group_threads_ == 0 && read.size() == 2 &&
+           std::ranges::any_of(read, repeats) && vectors_ * cost_.bytes > 64 * kib;
+  }
+
   void choose_tuning(Access access) {
     // With few rows, a second matrix should not bring more blocks, which would only queue up.
     const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
@@ -198,7 +213,9 @@ class RowPlanner {
     const bool is_intense =
         cost_.matrices > 1 && instructions_per_byte(schedule_) > heavy_intensity;
     const Traits traits{.is_weighted = cost_.column_registers > 0,
-                        .is_heavy = is_intense || sums_by_column};
+                        .is_heavy = is_intense || sums_by_column,
+                        .is_indexed = shares_entries(),
+                        .is_masking = is_masking()};
     tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
     tuning_.thread_bytes *= matrices;
     // Each element then takes a register, and another for its group's maximum.
@@ -308,8 +325,12 @@ class RowPlanner {
     if (threads >= warp_size || plan_.cluster > 1) {
       return static_cast<int>(divide_up(threads, warp_size)) * warp_size;
     }
-    // A row's threads should cover a whole line in one access, if the row is that long.
-    const auto line = static_cast<int>(std::min<std::int64_t>(vectors_, line_threads));
+    // A row's threads should cover a whole line in one access, if the row is that long. Those
+    // that wait for an entry of a table gain more by having twice as much to load.
+    const bool takes_half = shares_entries() && problem_.regime == Regime::many_rows &&
+                            cost_.sum_bytes == 0 && plan_.storage == Storage::registers;
+    const auto line = static_cast<int>(
+        std::min<std::int64_t>(vectors_, takes_half ? line_threads / 2 : line_threads));
     const auto to_fill_warp =
         static_cast<int>(divide_up(warp_size, choices_.rows_per_block.value_or(warp_size)));
     const int wanted = std::max({threads, line, to_fill_warp});

@@ -22,6 +22,8 @@ constexpr int any = 0;
 constexpr bool Traits::*all = nullptr;
 constexpr bool Traits::*weighted = &Traits::is_weighted;
 constexpr bool Traits::*heavy = &Traits::is_heavy;
+constexpr bool Traits::*indexed = &Traits::is_indexed;
+constexpr bool Traits::*masking = &Traits::is_masking;
 
 using enum Access;
 constexpr Regime many = Regime::many_rows;
@@ -32,6 +34,10 @@ constexpr Regime few = Regime::few_rows;
 // clang-format off
 constexpr std::array rules{
   //   access      rows  only for   row bytes  bytes threads tiles short work hold prefetch fence
+  // A row waits for its index and then for the entry, so more rows must be in flight.
+  Rule{hold,       many, indexed,        512, {  64,   256,   1,  256,  48,  32, 2 * mib,  1}},
+  // With no exchange to pay for, the shortest threads are the quickest.
+  Rule{read_once,  many, masking,        any, {  40,   512,   1,  128,  32,   0, 2 * mib,  1}},
   // Two vectors leave a thread room for their weight and bias.
   Rule{hold,       many, weighted,       512, {  32,   256,   1,  128,  48,  32, 2 * mib,  1}},
   // Where the issue slots are busy, fewer threads with more each spend fewer of them on

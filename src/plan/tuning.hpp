@@ -26,6 +26,8 @@ enum class Access : std::uint8_t {
 struct Traits {
   bool is_weighted = false;  // it has per-column inputs
   bool is_heavy = false;     // it does much arithmetic on several matrices, or sums shifted columns
+  bool is_indexed = false;   // its rows share the entries of a table
+  bool is_masking = false;   // it maps a long row, with only a repeated input beside it
 };
 
 struct Tuning {

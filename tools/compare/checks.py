@@ -79,6 +79,8 @@ def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
         return _selection(cell, operands.x)
     device = operands.x.device
     rows = _sample(cell.rows, SAMPLED_ROWS, device)
+    if cell.operation.has_tie and not cell.is_forward:
+        rows = rows[~cell.operation.has_tie(operands.x[rows].double())]
     # Such an output, and so every gradient, depends on all rows.
     is_whole = not all(each.has_rows or each.written_at for each in cell.operation.outputs)
     exact = _exact(cell, operands, slice(None) if is_whole else rows)

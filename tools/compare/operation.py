@@ -108,6 +108,9 @@ class Operation:
     temporaries: int = 1
     # Whether copy is its ceiling even where it writes no matrix.
     always_beside_copy: bool = False
+    # Takes rows of the first input, and tells in which a maximum is tied. PyTorch shares its
+    # gradient out there, and rowjit gives it to the first, so the checks leave those rows out.
+    has_tie: Callable[[Tensor], Tensor] | None = None
 
     @property
     def selects(self) -> bool:

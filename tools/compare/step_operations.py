@@ -49,9 +49,19 @@ def gated_adaln(x: Tensor, branch: Tensor, gate: Tensor, shift: Tensor, scale: T
     return residual, adaln(residual, shift, scale)
 
 
-def swiglu_fp8(x: Tensor) -> Outputs:
+def _swiglu_by_group(x: Tensor) -> Tensor:
     gate, up = x.chunk(2, -1)
-    h = (F.silu(wide(gate)) * wide(up)).view(len(x), -1, GROUP_COLUMNS)
+    return (F.silu(wide(gate)) * wide(up)).view(len(x), -1, GROUP_COLUMNS)
+
+
+def _has_tied_scale(x: Tensor) -> Tensor:
+    """Or so nearly tied that float32 may not tell."""
+    first, second = _swiglu_by_group(x).abs().topk(2).values.unbind(-1)
+    return (first - second <= 1e-6 * first).any(-1)
+
+
+def swiglu_fp8(x: Tensor) -> Outputs:
+    h = _swiglu_by_group(x)
     scale = h.abs().amax(-1).clamp(min=1e-10) / LARGEST_E4M3
     return scale, (h / scale[..., None]).flatten(1)
 
@@ -196,11 +206,14 @@ STEPS = (
         unread_by_backward=(SHIFT,),
     ),
     # The gradient of y is drawn in e4m3. Autograd would convert any other with a kernel of its own.
-    _step(
-        swiglu_fp8,
-        (Operand("x", ("rows", "2 * cols")),),
-        Operand("scale", ("rows", "groups"), torch.float32),
-        Operand("y", MATRIX, E4M3),
+    replace(
+        _step(
+            swiglu_fp8,
+            (Operand("x", ("rows", "2 * cols")),),
+            Operand("scale", ("rows", "groups"), torch.float32),
+            Operand("y", MATRIX, E4M3),
+        ),
+        has_tie=_has_tied_scale,
     ),
     _step(
         norm_rotary_cache,
