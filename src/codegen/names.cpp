@@ -51,6 +51,94 @@ std::string noun_for(Function function) {
   return function == Function::divide ? "quotient" : "condition";
 }
 
+std::string phrase(std::vector<std::string> words) {
+  std::erase(words, "");
+  return join(words, "_");
+}
+
+// Puts into words how a value is made, going down `depth` calls. Empty where it has none.
+struct Describer {
+  const Program& program;
+
+  std::string of(NodeId id, int depth) const {
+    const Node& node = program.nodes[id];
+    if (depth < 0) return "";
+    if (!node.name.empty() && !node.is<action::Input>())
+      return node.name.substr(0, node.name.find_last_not_of('_') + 1);
+    const auto first = [&] { return of(node.arguments[0], depth - 1); };
+    return std::visit(
+        Overloaded{
+            [&](action::Input input) { return program.operands[input.operand].name; },
+            [&](action::Constant) { return std::string(); },
+            [&](action::ColumnCount) { return std::string("cols"); },
+            [&](action::ColumnIndex) { return std::string("col"); },
+            [&](action::Apply) { return of_call(node, depth); },
+            [&](action::Round round) {
+              return phrase({first(), "as", std::string(name_of(round.dtype))});
+            },
+            [&](action::Pick) {
+              return phrase({"picked", first()});
+            },
+            [&](const action::Top&) {
+              return phrase({"top", first()});
+            },
+            [&](action::Scatter) {
+              return phrase({"scattered", first()});
+            },
+            [&](action::Component component) { return of_state(node, component.index, depth); },
+            [&](action::Fetch fetch) { return of_state(node, fetch.component, depth); },
+            [&](action::SumRows) {
+              return phrase({"all", first()});
+            },
+            [&](const auto&) { return of(node.arguments[0], depth); }},
+        node.action);
+  }
+
+  std::string of_state(const Node& reader, std::size_t component, int depth) const {
+    const Node& state = program.nodes[reader.arguments[0]];
+    const std::string operand = of(state.arguments[0], depth - 1);
+    if (state.is<action::Scatter>()) return phrase({"scattered", operand});
+    if (state.is<action::Top>()) return phrase({component == 0 ? "winner" : "best", operand});
+    const Reduction reduction = state.reduction();
+    const std::string_view member = reduction->cuda.components.at(component);
+    const bool is_only = reduction->cuda.components[1].empty();
+    return phrase(
+        {std::string(is_only ? reduction->name.text : member.substr(member.find('.') + 1)),
+         operand});
+  }
+
+  std::string of_call(const Node& call, int depth) const {
+    const Function function = call.function();
+    const NodeId a = call.arguments[0];
+    const NodeId b = call.arguments[function->arity > 1 ? 1 : 0];
+    if (function == Function::to_real) return phrase({"real", of(a, depth - 1)});
+    if (function == Function::to_integer) return phrase({"whole", of(a, depth - 1)});
+    if (function == Function::where) return phrase({"chosen", of(b, depth - 1)});
+    if (function->arity == 1 || function->cuda.precedence == 0)
+      return phrase({word_for(function), of(a, depth - 1)});
+    if (function == Function::multiply && a == b) return phrase({of(a, depth - 1), "squared"});
+    if (function == Function::divide && is_number(a) && program.nodes[b].is<action::ColumnCount>())
+      return "one_over_cols";
+    // A number changes too little of what a value is to be worth a word.
+    if (is_number(b))
+      return phrase({function->typing == Typing::comparison ? "tested" : "", of(a, depth)});
+    if (is_number(a)) {
+      return phrase({function == Function::divide     ? "inverse"
+                     : function == Function::subtract ? "rest_of"
+                                                      : "",
+                     of(b, depth)});
+    }
+    const std::string left = of(a, depth - 1);
+    const std::string right = of(b, depth - 1);
+    return left.empty() || right.empty() ? "" : phrase({left, word_for(function), right});
+  }
+
+  bool is_number(NodeId id) const {
+    const Node& node = program.nodes[id];
+    return node.axes.empty() && node.name.empty() && !node.is<action::Input>();
+  }
+};
+
 }  // namespace
 
 std::string_view element_type(DType dtype) {
@@ -103,93 +191,12 @@ const std::string& Names::variable(NodeId id) {
     if (is_it && wanted.empty()) wanted = program_.operands[output.operand].name + "_value";
   }
   for (int depth = 3; wanted.empty(); --depth) {
-    std::string words = description(id, depth);
+    std::string words = Describer{program_}.of(id, depth);
     if (words.empty() && node.is<action::Apply>()) words = noun_for(node.function());
     if (depth == 0 || words.size() <= longest_description)
       wanted = (words.empty() ? "number" : words) + mark();
   }
   return variables_[id] = claim(wanted);
-}
-
-std::string Names::description(NodeId id, int depth) const {
-  const Node& node = program_.nodes[id];
-  if (!node.name.empty() && !node.is<action::Input>())
-    return node.name.substr(0, node.name.find_last_not_of('_') + 1);
-  const auto of = [&](std::size_t argument) {
-    return depth > 0 && argument < node.arguments.size()
-               ? description(node.arguments[argument], depth - 1)
-               : "";
-  };
-  const auto is_number = [&](NodeId each) {
-    const Node& other = program_.nodes[each];
-    return other.axes.empty() && other.name.empty() && !other.is<action::Input>();
-  };
-  const auto phrase = [](std::vector<std::string> words) {
-    std::erase(words, "");
-    return join(words, "_");
-  };
-  const auto of_state = [&](std::size_t component) {
-    const Node& state = program_.nodes[node.arguments[0]];
-    const std::string operand = depth > 0 ? description(state.arguments[0], depth - 1) : "";
-    if (state.is<action::Scatter>()) return phrase({"scattered", operand});
-    if (state.is<action::Top>()) return phrase({component == 0 ? "winner" : "best", operand});
-    const Reduction reduction = state.reduction();
-    const std::string_view member = reduction->cuda.components.at(component);
-    const bool is_only = reduction->cuda.components[1].empty();
-    return phrase(
-        {std::string(is_only ? reduction->name.text : member.substr(member.find('.') + 1)),
-         operand});
-  };
-  return std::visit(
-      Overloaded{[&](action::Input input) { return program_.operands[input.operand].name; },
-                 [&](action::Constant) { return std::string(); },
-                 [&](action::ColumnCount) { return std::string("cols"); },
-                 [&](action::ColumnIndex) { return std::string("col"); },
-                 [&](action::Apply call) {
-                   const Typing typing = call.function->typing;
-                   if (typing == Typing::to_real || typing == Typing::to_integer)
-                     return phrase({typing == Typing::to_real ? "real" : "whole", of(0)});
-                   if (call.function == Function::divide &&
-                       program_.nodes[node.arguments[1]].is<action::ColumnCount>() &&
-                       is_number(node.arguments[0]))
-                     return std::string("one_over_cols");
-                   if (call.function == Function::where) return phrase({"chosen", of(1)});
-                   if (call.function->arity == 1 || call.function->cuda.precedence == 0)
-                     return phrase({word_for(call.function), of(0)});
-                   if (call.function == Function::multiply &&
-                       node.arguments[0] == node.arguments[1])
-                     return phrase({of(0), "squared"});
-                   // A number changes too little of what a value is to be worth a word.
-                   if (is_number(node.arguments[1]))
-                     return phrase({call.function->typing == Typing::comparison ? "tested" : "",
-                                    description(node.arguments[0], depth)});
-                   if (is_number(node.arguments[0]))
-                     return phrase({call.function == Function::divide     ? "inverse"
-                                    : call.function == Function::subtract ? "rest_of"
-                                                                          : "",
-                                    description(node.arguments[1], depth)});
-                   if (of(0).empty() || of(1).empty()) return std::string();
-                   return phrase({of(0), word_for(call.function), of(1)});
-                 },
-                 [&](action::Round round) {
-                   return phrase({of(0), "as", std::string(name_of(round.dtype))});
-                 },
-                 [&](action::Pick) {
-                   return phrase({"picked", of(0)});
-                 },
-                 [&](const action::Top&) {
-                   return phrase({"top", of(0)});
-                 },
-                 [&](action::Scatter) {
-                   return phrase({"scattered", of(0)});
-                 },
-                 [&](action::Component component) { return of_state(component.index); },
-                 [&](action::Fetch fetch) { return of_state(fetch.component); },
-                 [&](action::SumRows) {
-                   return phrase({"all", of(0)});
-                 },
-                 [&](const auto&) { return description(node.arguments[0], depth); }},
-      node.action);
 }
 
 }  // namespace rowjit::detail

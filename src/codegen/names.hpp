@@ -32,9 +32,6 @@ class Names {
  private:
   const char* mark() const { return program_.is_formula ? "_" : ""; }
 
-  // Without a mark. It goes down `depth` calls.
-  std::string description(NodeId id, int depth) const;
-
   const Program& program_;
   std::set<std::string> taken_;
   std::vector<std::string> parameters_;

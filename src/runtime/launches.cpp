@@ -28,7 +28,8 @@ Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums
   // Divisions are slow, and nearly every call fits in one grid.
   const bool fits = binding.rows() * plan.cluster <= limit;
   std::int64_t room = fits ? limit : limit / plan.cluster;
-  for (std::size_t level = level_count_; level-- > 0 && levels_[level] != no_axis;) {
+  for (std::size_t level = level_count_; level-- > 0;) {
+    if (levels_[level] == no_axis) break;
     Cursor& cursor = cursors_[levels_[level]];
     cursor.step = std::min(axes[levels_[level]].size, room);
     if (!fits) room /= cursor.step;

@@ -61,7 +61,9 @@ TEST_CASE("contracts agree with programs and backwards", "[contract]") {
 
 TEST_CASE("shapes follow from extents", "[contract]") {
   using Shape = std::vector<std::int64_t>;
-  const auto shape = [](Extent extent) { return shape_of<std::int64_t>(extent, {2, 3, 129}, 4); };
+  const auto shape = [](Extent extent) {
+    return shape_of<std::int64_t>(extent, Shape{2, 3, 129}, 4);
+  };
   CHECK(shape(Extent::scalar).empty());
   CHECK(shape(Extent::per_row) == Shape{2, 3});
   CHECK(shape(Extent::per_column) == Shape{129});

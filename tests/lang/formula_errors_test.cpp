@@ -4,6 +4,7 @@
 #include "common/catch.hpp"
 #include "common/random_formulas.hpp"
 #include "rowjit/rowjit.hpp"
+#include "support/format.hpp"
 
 namespace rowjit::testing {
 namespace {
@@ -119,7 +120,7 @@ TEST_CASE("a row length at which a size would have to be rounded is refused") {
       {"x[::4]", "the step 4 must divide the cols columns"},
       {"x[31 - cols:]", "-cols + 31 counts from the end"}};
   for (const auto& [value, message] : cases) {
-    const Formula formula(start + "out y = " + value);
+    const Formula formula(formatted("{}out y = {}", start, value));
     CHECK_THROWS_WITH(plan_of({formula.op(), 30}), containing(message));
     CHECK_NOTHROW(plan_of({formula.op(), 32}));
   }
