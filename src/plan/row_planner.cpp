@@ -215,7 +215,8 @@ class RowPlanner {
     const Traits traits{.is_weighted = cost_.column_registers > 0,
                         .is_heavy = is_intense || sums_by_column,
                         .is_indexed = shares_entries(),
-                        .is_masking = is_masking()};
+                        .is_masking = is_masking(),
+                        .regroups = std::ranges::count_if(program_.nodes, &Node::is_local) > 1};
     tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
     tuning_.thread_bytes *= matrices;
     // Each element then takes a register, and another for its group's maximum.

@@ -24,6 +24,7 @@ constexpr bool Traits::*weighted = &Traits::is_weighted;
 constexpr bool Traits::*heavy = &Traits::is_heavy;
 constexpr bool Traits::*indexed = &Traits::is_indexed;
 constexpr bool Traits::*masking = &Traits::is_masking;
+constexpr bool Traits::*regrouping = &Traits::regroups;
 
 using enum Access;
 constexpr Regime many = Regime::many_rows;
@@ -38,6 +39,8 @@ constexpr std::array rules{
   Rule{hold,       many, indexed,        512, {  64,   256,   1,  256,  48,  32, 2 * mib,  1}},
   // With no exchange to pay for, the shortest threads are the quickest.
   Rule{read_once,  many, masking,        any, {  40,   512,   1,  128,  32,   0, 2 * mib,  1}},
+  // With two vectors, a thread keeps their values from one reduction to the next.
+  Rule{read_once,  many, regrouping,     any, { 112,   256,   1,  128,  56,   0, 2 * mib,  1}},
   // Two vectors leave a thread room for their weight and bias.
   Rule{hold,       many, weighted,       512, {  32,   256,   1,  128,  48,  32, 2 * mib,  1}},
   // Where the issue slots are busy, fewer threads with more each spend fewer of them on

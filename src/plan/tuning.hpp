@@ -28,6 +28,7 @@ struct Traits {
   bool is_heavy = false;     // it does much arithmetic on several matrices, or sums shifted columns
   bool is_indexed = false;   // its rows share the entries of a table
   bool is_masking = false;   // it maps a long row, with only a repeated input beside it
+  bool regroups = false;     // it reduces its groups several times in turn
 };
 
 struct Tuning {
