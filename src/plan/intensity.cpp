@@ -15,24 +15,25 @@ int instructions_of(const Schedule& schedule, NodeId id) {
   return instructions;
 }
 
+int instructions_in(const Schedule& schedule, const Domain& domain) {
+  int instructions = 0;
+  for (const NodeId id : domain.nodes) instructions += instructions_of(schedule, id);
+  for (const Stage& stage : schedule.stages) {
+    for (const Sweep& sweep : stage.sweeps) {
+      if (schedule.domain_of(sweep.pass) != &domain) continue;
+      for (const NodeId id : sweep.reductions)
+        instructions += schedule.program.nodes[id].reduction()->instructions;
+    }
+  }
+  return instructions;
+}
+
 }  // namespace
 
 int instructions_per_column(const Schedule& schedule) {
-  double instructions = 0;
-  const auto add = [&](const Domain& domain, int each) {
-    instructions += each * static_cast<double>(domain.cols) /
-                    static_cast<double>(schedule.domains.front().cols);
-  };
-  for (const Domain& domain : schedule.domains) {
-    for (const NodeId id : domain.nodes) add(domain, instructions_of(schedule, id));
-  }
-  for (const Stage& stage : schedule.stages) {
-    for (const Sweep& sweep : stage.sweeps) {
-      for (const NodeId id : sweep.reductions)
-        add(*schedule.domain_of(sweep.pass), schedule.program.nodes[id].reduction()->instructions);
-    }
-  }
-  return static_cast<int>(instructions);
+  int instructions = 0;
+  for (const Domain& domain : schedule.domains) instructions += instructions_in(schedule, domain);
+  return instructions;
 }
 
 double instructions_per_byte(const Schedule& schedule) {
@@ -42,8 +43,10 @@ double instructions_per_byte(const Schedule& schedule) {
     if (i > 0 && operands[i].extent != Extent::matrix) continue;
     bytes += static_cast<double>(size_of(operands[i].dtype.value()) * schedule.row_length(i));
   }
-  return instructions_per_column(schedule) * static_cast<double>(schedule.domains.front().cols) /
-         bytes;
+  std::int64_t instructions = 0;
+  for (const Domain& domain : schedule.domains)
+    instructions += instructions_in(schedule, domain) * domain.cols;
+  return static_cast<double>(instructions) / bytes;
 }
 
 }  // namespace rowjit::detail

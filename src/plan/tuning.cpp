@@ -40,7 +40,7 @@ constexpr std::array rules{
   // With no exchange to pay for, the shortest threads are the quickest.
   Rule{read_once,  many, masking,        any, {  40,   512,   1,  128,  32,   0, 2 * mib,  1}},
   // With two vectors, a thread keeps their values from one reduction to the next.
-  Rule{read_once,  many, regrouping,     any, { 112,   256,   1,  128,  56,   0, 2 * mib,  1}},
+  Rule{read_once,  many, regrouping,     any, { 112,   128,   1,  128,  72,   0, 2 * mib,  1}},
   // Two vectors leave a thread room for their weight and bias.
   Rule{hold,       many, weighted,       512, {  32,   256,   1,  128,  48,  32, 2 * mib,  1}},
   // Where the issue slots are busy, fewer threads with more each spend fewer of them on
