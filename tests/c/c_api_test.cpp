@@ -93,8 +93,8 @@ TEST_CASE("the numbers and the layout that bindings copy stay as they are") {
   CHECK(std::vector<int>{ROWJIT_TENSOR, ROWJIT_REAL, ROWJIT_INTEGER, ROWJIT_SCRATCH} ==
         std::vector{1, 2, 3, 4});
   CHECK(std::vector<int>{ROWJIT_F32, ROWJIT_F16, ROWJIT_BF16, ROWJIT_I32, ROWJIT_I64, ROWJIT_E4M3,
-                         ROWJIT_E5M2, ROWJIT_I8,
-                         ROWJIT_BOOL} == std::vector{1, 2, 3, 4, 5, 6, 7, 8, 9});
+                         ROWJIT_E5M2, ROWJIT_I8, ROWJIT_BOOL,
+                         ROWJIT_U8} == std::vector{1, 2, 3, 4, 5, 6, 7, 8, 9, 10});
   using A = rowjit_argument;
   CHECK(std::vector{offsetof(A, kind), offsetof(A, dtype), offsetof(A, data), offsetof(A, rank),
                     offsetof(A, shape), offsetof(A, strides), offsetof(A, real),
@@ -127,7 +127,7 @@ TEST_CASE_METHOD(Fixture, "a faulty argument is named") {
     return refusal(interpret("softmax", changed));
   };
   using A = rowjit_argument;
-  for (const int number : {0, -1, 10, 257}) {
+  for (const int number : {0, -1, 11, 257}) {
     const std::string text = std::to_string(number);
     CHECK_THAT(refusal_with(&A::kind, number), containing("y has kind " + text));
     CHECK_THAT(refusal_with(&A::dtype, number), containing("y has dtype " + text));
@@ -137,8 +137,8 @@ TEST_CASE_METHOD(Fixture, "a faulty argument is named") {
   CHECK(refusal_with(&A::name, nullptr) == "the name of argument 1 is a null pointer");
   CHECK(refusal_with(&A::data, nullptr) == "softmax: y is a null pointer");
   CHECK_THAT(refusal_with(&A::name, "scael"), containing("did you mean 'scale'?"));
-  CHECK(refusal(interpret("softmax", Call(34, call[0]))) ==
-        "a call has 34 arguments; the limit is 33");
+  CHECK(refusal(interpret("softmax", Call(66, call[0]))) ==
+        "a call has 66 arguments; the limit is 65");
   CHECK(refusal(interpret("softmax", Call(33, call[0]))) == "softmax: x is given twice");
   CHECK(refusal(rowjit_interpret("softmax", nullptr, 0)) == "softmax: x is missing");
 }
