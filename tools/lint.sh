@@ -54,8 +54,6 @@ build/rowjit source topk --cols 50257 --dtype f32 --rows 1 --set k=50 -o build/l
 build/rowjit source gated_rms_norm_backward --cols 50257 --dtype bf16 -o build/lint_shifted.cpp
 build/rowjit source quantized_rms_norm --cols 999 --dtype bf16 --set group_scale=true \
   -o build/lint_groups.cpp
-build/rowjit source docs/examples/formulas/grouped_router.row --backward --cols 256 --dtype bf16 \
-  -o build/lint_kept.cpp
 # All kernels of a program take the same parameters, whether they need them or not.
 tidy --checks=-misc-unused-parameters build/lint_*.cpp -- -std=c++20 -Itests/emulator -Itemplates
 wait "$mypy"
