@@ -25,6 +25,7 @@ from cells import (
     select,
 )
 from checks import Values, WrongResult, check, expected_outputs, poison
+from cliff_operations import CLIFFS
 from libraries import Compiled, Eager, Rowjit
 from operands import random_operands
 from results import CellResult, Run, Timing
@@ -40,7 +41,8 @@ SMALL_STEPS = [
     cell._replace(rows=3, cols=256, middle=min(cell.middle, 2)) for cell in SUITES["steps"].quick
 ]
 STEP_OPS = [cell.op for cell in SMALL_STEPS]
-FUSED_OPS = [op for op in DEFINITIONS if op not in (*OPERATIONS, *STEP_OPS)]
+CLIFF_OPS = [op for op, operation in DEFINITIONS.items() if operation in CLIFFS]
+FUSED_OPS = [op for op in DEFINITIONS if op not in (*OPERATIONS, *STEP_OPS, *CLIFF_OPS)]
 SELECTIONS = [op for op in FUSED_OPS if DEFINITIONS[op].selects]
 
 

@@ -3,6 +3,8 @@
 Measuring needs a Hopper GPU. In the default suite, Liger and QuACK take part where they are
 installed. The fused suite has the fused operations, the example formulas, argmax and top-k. The
 steps suite has the example formulas that are steps of a model, such as adaLN and rotary embeddings.
+The cliffs suite has short and huge rows, other axes, slices, changing widths and hard cases of
+top-k, each with a target.
 Filters pick from a suite's cells; --op, --dtype, --rows and --cols together name any cells.
 """
 
@@ -13,9 +15,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cells import DEFINITIONS, DTYPES, select
+from cliff_operations import SECTIONS
 from plots import draw_plots
 from results import Run
-from roster import ROSTER
+from roster import PEERS, ROSTER
 from schedule import run_cells
 from suites import SUITES, suite_of
 from workers import WorkerLost
@@ -31,11 +34,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python tools/compare", description=__doc__)
     add = parser.add_argument
     add("--suite", default="default", choices=SUITES)
+    add("--section", nargs="+", default=[], choices=SECTIONS, help="of the cliffs suite")
     add("--op", nargs="+", default=[], choices=DEFINITIONS, metavar="OP", help="of %(choices)s")
     add("--dtype", nargs="+", default=[], choices=DTYPES)
     add("--rows", nargs="+", default=[], type=positive)
     add("--cols", nargs="+", default=[], type=positive)
     add("--contenders", nargs="+", default=ROSTER, choices=ROSTER, metavar="C", help="%(choices)s")
+    add("--no-peers", action="store_true", help="only rowjit and the ceilings")
     add("--quick", action="store_true", help="a few cells that cover every operation")
     add("--list", action="store_true", help="print the cells and measure nothing")
     jobs = max(1, min(16, len(os.sched_getaffinity(0))) - 1)
@@ -43,6 +48,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, default=Path("build/compare"), help="output folder (%(default)s)")
     add("--from", dest="source", type=Path, metavar="FILE", help="report an earlier run's JSON")
     arguments = parser.parse_args()
+    if arguments.section and arguments.suite != "cliffs":
+        parser.error(f"the {arguments.suite} suite has no sections; pass --suite cliffs")
     for op in arguments.op:
         if (name := suite_of(op)) != arguments.suite:
             parser.error(f"{op} is not in the {arguments.suite} suite; pass --suite {name}")
@@ -54,6 +61,9 @@ def main() -> None:
     suite = SUITES[arguments.suite]
     listed = suite.quick if arguments.quick else suite.cells
     cells = select(listed, arguments.op, arguments.dtype, arguments.rows, arguments.cols)
+    if arguments.section:
+        operations = [each for name in arguments.section for each in SECTIONS[name]]
+        cells = [cell for cell in cells if cell.operation in operations]
     if not cells:
         sys.exit("compare: no cell passes the filters; see --list")
     if arguments.list:
@@ -69,7 +79,8 @@ def main() -> None:
         except (OSError, ValueError, LookupError, TypeError) as error:
             sys.exit(f"compare: cannot read a run from {arguments.source}: {error!r}")
     else:
-        names = [name for name in ROSTER if name in arguments.contenders]
+        left_out = PEERS if arguments.no_peers else ()
+        names = [name for name in ROSTER if name in arguments.contenders and name not in left_out]
         try:
             # The workers inherit a cache with no tuned plans, so rowjit runs its defaults.
             with TemporaryDirectory(prefix="rowjit-compare-") as cache:

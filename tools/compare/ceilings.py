@@ -23,12 +23,18 @@ def read_kernel(words: tl.tensor, sums: tl.tensor, count: tl.tensor, BLOCK: tl.c
     tl.store(sums + block, tl.sum(tl.load(words + offsets, mask=offsets < count, other=0)))
 
 
+def _dense(x: Tensor) -> Tensor:
+    """As many elements as x has, from the start of its storage, since x may be a slice."""
+    return x.as_strided([x.numel()], [1], 0)
+
+
 def bind_copy(operands: Operands) -> Call:
-    return lambda: [operands.x.clone()]
+    x = _dense(operands.x)
+    return lambda: [x.clone()]
 
 
 def bind_read(operands: Operands) -> Call:
-    data = operands.x.view(-1).view(torch.uint8)
+    data = _dense(operands.x).view(torch.uint8)
     count = len(data) // (4 * WORD_MULTIPLE) * WORD_MULTIPLE
     words = data[: 4 * count].view(torch.int32)
     blocks = triton.cdiv(count, BLOCK_WORDS)

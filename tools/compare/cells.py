@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from cliff_operations import CLIFFS
 from formula_operations import FORMULAS
 from fused_operations import FUSED
 from operation import Operand, Operation
@@ -28,7 +29,7 @@ def _backward(operations: Iterable[Operation]) -> dict[str, Operation]:
     return {f"{each.name}_{each.gradient_pass}": each for each in operations if each.gradient_pass}
 
 
-_ALL = (*PLAIN, *FUSED, *FORMULAS, *SAMPLERS, *ROUTERS.values(), *STEPS)
+_ALL = (*PLAIN, *FUSED, *FORMULAS, *SAMPLERS, *ROUTERS.values(), *STEPS, *CLIFFS)
 
 # By the names that cells have for them.
 DEFINITIONS = _forward(_ALL) | _backward(_ALL)
@@ -43,7 +44,7 @@ class Cell(NamedTuple):
     dtype: str
     rows: int
     cols: int
-    # An axis between those two: the tokens of a sample, or the heads of a token.
+    # An axis between those two: the tokens of a sample, the heads of a token, or pixels.
     middle: int = 1
 
     def __str__(self) -> str:
@@ -51,6 +52,9 @@ class Cell(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        x = self.operation.inputs[0]
+        if "cols" in x.axes[:-1]:
+            return self.shape_of(x)
         return (self.rows, self.cols) if self.middle == 1 else (self.rows, self.middle, self.cols)
 
     @property

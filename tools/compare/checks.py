@@ -13,7 +13,12 @@ from operation import Operand, as_tuple
 
 SAMPLED_ROWS = 8
 SAMPLED_COLUMNS = 64
+# Short rows are sampled until they have this many.
+SAMPLED_ELEMENTS = 1024
 FLOAT64_CHUNK_ELEMENTS = 1 << 25
+
+# A shorter row may cancel in every element, so its mean size says nothing.
+SHORT_ROW_COLUMNS = 64
 
 # One rounding to bf16 is off by up to 0.4%, and some peers sum in bf16. To e4m3 it is 6.25%.
 TOLERANCES = {
@@ -31,21 +36,23 @@ class WrongResult(Exception):
 
 
 class Values(NamedTuple):
-    """The values of a result at some indices of its first axis."""
+    """The values of a result at some indices of one axis, which they have first."""
 
     name: str
     indices: Tensor
     values: Tensor
     tolerance: float
+    axis: int = 0
 
     def check(self, result: Tensor) -> None:
-        sampled = _bits(result if result.ndim else result[None])[self.indices].view(result.dtype)
-        got = sampled.double()
+        bits = _bits(result if result.ndim else result[None]).movedim(self.axis, 0)
+        got = bits[self.indices].view(result.dtype).double()
         # An infinity must be met exactly, and has no part in the size of its row.
         difference = torch.where(got == self.values, 0, got - self.values).abs()
         sizes = self.values.double().abs().nan_to_num(posinf=0)
         # A sum that cancels is as uncertain as its terms, so the row's mean size counts too.
-        scale = sizes + sizes.mean(-1, keepdim=True)
+        is_short = sizes.shape[-1] < SHORT_ROW_COLUMNS
+        scale = sizes + (sizes.mean() if is_short else sizes.mean(-1, keepdim=True))
         error = (difference / scale.clamp(min=torch.finfo(torch.float32).tiny)).max().item()
         if not error <= self.tolerance:
             raise WrongResult(
@@ -59,6 +66,7 @@ class Winners(NamedTuple):
     name: str
     x: Tensor
     values: Tensor
+    come_sorted: bool
 
     def check(self, result: Tensor) -> None:
         columns = result.reshape(self.values.shape)
@@ -78,7 +86,8 @@ def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
     if cell.operation.selects:
         return _selection(cell, operands.x)
     device = operands.x.device
-    rows = _sample(cell.rows, SAMPLED_ROWS, device)
+    count = max(SAMPLED_ROWS, SAMPLED_ELEMENTS // (cell.middle * cell.cols))
+    rows = _sample(cell.rows, count, device)
     if cell.operation.has_tie and not cell.is_forward:
         rows = rows[~cell.operation.has_tie(operands.x[rows].double())]
     # Such an output, and so every gradient, depends on all rows.
@@ -100,7 +109,10 @@ def expected_outputs(cell: Cell, operands: Operands) -> list[Expected]:
         # A gradient may come from what the forward saved in the cell's dtype.
         dtype = cell.dtype_of(result) if result in cell.operation.outputs else DTYPES[cell.dtype]
         tolerance = result.tolerance or TOLERANCES[dtype]
-        expected.append(Values(result.name, indices, values, tolerance))
+        if result not in cell.operation.outputs:
+            tolerance *= cell.operation.gradient_slack
+        values = values.movedim(result.row_axis, 0)
+        expected.append(Values(result.name, indices, values, tolerance, result.row_axis))
     return expected
 
 
@@ -111,6 +123,9 @@ def poison(results: Iterable[Tensor]) -> None:
 
 
 def check(results: Sequence[Tensor], expected: Sequence[Expected]) -> None:
+    if isinstance(expected[-1], Winners) and not expected[-1].come_sorted:
+        values, order = results[0].sort(descending=True)
+        results = (values, results[1].gather(-1, order))
     for result, expectation in zip(results, expected, strict=True):
         expectation.check(result)
 
@@ -122,16 +137,19 @@ def _bits(tensor: Tensor) -> Tensor:
 
 def _sample(size: int, count: int, device: torch.device) -> Tensor:
     """Has the last index, where a 32-bit offset overflows first."""
-    ends = torch.tensor([0, size - 1])
-    return torch.cat([ends, torch.randint(size, (count - 2,))]).to(device)
+    indices = {0, size - 1, *torch.randint(size, (count - 2,)).tolist()}
+    return torch.tensor(sorted(indices), device=device)
 
 
 def _exact(cell: Cell, operands: Operands, rows: Tensor | slice) -> dict[Operand, Tensor]:
     """The cell's results in float64, as if these were its only rows."""
 
+    def cut(kind: Operand, tensor: Tensor) -> Tensor:
+        return tensor.movedim(kind.row_axis, 0)[rows].movedim(0, kind.row_axis)
+
     def take(kinds: Iterable[Operand], tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
         pairs = zip(kinds, tensors, strict=True)
-        parts = (tensor[rows] if kind.has_rows else tensor for kind, tensor in pairs)
+        parts = (cut(kind, tensor) if kind.has_rows else tensor for kind, tensor in pairs)
         return tuple(part.double() if part.is_floating_point() else part for part in parts)
 
     operation = cell.operation
@@ -162,4 +180,4 @@ def _selection(cell: Cell, x: Tensor) -> list[Expected]:
     largest = x.sort(descending=True).values[:, :k].contiguous()
     rows = torch.arange(cell.rows, device=x.device)
     exact = [Values(result.name, rows, largest.double(), tolerance=0) for result in values]
-    return [*exact, Winners(indices.name, x, largest)]
+    return [*exact, Winners(indices.name, x, largest, cell.operation.sorts)]

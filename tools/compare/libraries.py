@@ -51,18 +51,30 @@ class Rowjit(Library):
         return tuple(fused(x, target, reduction="none", inplace=True))
 
 
-class RowjitDependentLaunch(Rowjit):
+class RowjitWithSetting(Rowjit):
+    # The function of rowjit.torch that turns it on and off.
+    switch: str
+
     def bind(self, operands: Operands) -> Call:
         plain_call = super().bind(operands)
+        use = getattr(self.api, self.switch)
 
         def call() -> Sequence[Tensor]:
-            self.api.use_dependent_launch(True)
+            use(True)
             try:
                 return plain_call()
             finally:
-                self.api.use_dependent_launch(False)
+                use(False)
 
         return call
+
+
+class RowjitDependentLaunch(RowjitWithSetting):
+    switch = "use_dependent_launch"
+
+
+class RowjitBatchInvariant(RowjitWithSetting):
+    switch = "use_batch_invariant"
 
 
 class Eager(Library):
@@ -229,6 +241,7 @@ def _tensor(result: object) -> Tensor:
 LIBRARIES: dict[str, type[Library]] = {
     "rowjit": Rowjit,
     "dependent": RowjitDependentLaunch,
+    "invariant": RowjitBatchInvariant,
     "eager": Eager,
     "compile": Compiled,
     "liger": Liger,

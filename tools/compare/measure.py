@@ -1,11 +1,13 @@
 """The jobs of a worker process. An exception that leaves a job ends the process."""
 
 import gc
+import os
 import statistics
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module, metadata
 from platform import python_version
+from tempfile import TemporaryDirectory
 
 import torch
 
@@ -17,6 +19,7 @@ from operands import Call, Operands, random_operands
 from results import CellResult, Timing
 from roster import bytes_moved
 from timing import GraphTimer, L2Flush, Timer, cuda
+from widths import count_compiles, start_range
 from workers import Announce, describe
 
 DEVICE = "cuda"
@@ -25,6 +28,8 @@ DEVICE = "cuda"
 REPLAY_BYTES = 4 * GIB
 # Even the shortest calls then add up to 0.1 ms, where an event's 0.5 us does not matter.
 MAX_CALLS = 128
+# A call this long is timed alone. Far from their usual shapes, peers take 100 times a copy's time.
+SLOW_CALL_MICROSECONDS = 5000
 
 ROUNDS = 7
 SMALL_CELL_ROUNDS = 11
@@ -62,6 +67,15 @@ def measure_cell(announce: Announce, cell: Cell, names: Sequence[str]) -> CellRe
     return result
 
 
+def sweep_widths(announce: Announce, cell: Cell) -> int:
+    """This must be a worker's first job, since rowjit reads its settings once."""
+    announce("rowjit")
+    # A kernel that another worker has left on disk would not count.
+    with TemporaryDirectory(prefix="rowjit-sweep-") as cache:
+        os.environ["ROWJIT_CACHE_DIR"] = cache
+        return count_compiles(cell, DEVICE)
+
+
 class _Contest:
     def __init__(self, announce: Announce, cell: Cell) -> None:
         self.announce = announce
@@ -86,7 +100,7 @@ class _Contest:
             if isinstance(bind, str):
                 result.not_measured[name] = bind
                 continue
-            calls = [bind(operands) for operands in self.rotation]
+            calls = self._calls(bind)
             try:
                 cold[name] = self._checked_timer(name, calls)
             except WrongResult as error:
@@ -99,6 +113,13 @@ class _Contest:
         result.cold = self._take_turns(cold, before=lambda timer: _l2_flush().run())
         result.warm = self._take_turns(warm, before=lambda timer: timer.launch())
         return result
+
+    def _calls(self, bind: Callable[[Operands], Call]) -> list[Call]:
+        *others, checked = self.rotation
+        last = bind(checked)
+        if others and not self.cell.is_small and _is_slow(last):
+            return [last]
+        return [*map(bind, others), last]
 
     def _graph(self, calls: Sequence[Call]) -> GraphTimer:
         self.graphs.append(GraphTimer(calls))
@@ -145,6 +166,11 @@ class _Contest:
         }
 
 
+def _is_slow(call: Call) -> bool:
+    # One try could be a pause of the host.
+    return all(Timer([call]).microseconds_per_call() > SLOW_CALL_MICROSECONDS for _ in range(2))
+
+
 def _timing(samples: Sequence[float], size: int, launches: int | None) -> Timing:
     median = statistics.median(samples)
     spread = (max(samples) - min(samples)) / median
@@ -156,6 +182,8 @@ def _first_call(name: str, cell: Cell, operands: Operands) -> Callable[[Operands
     if failure := _import_failure(name):
         return failure
     try:
+        if name == "rowjit" and cell.operation.widths == "ranged":
+            start_range(cell, DEVICE)
         if name in LIBRARIES:
             bind: Callable[[Operands], Call] = LIBRARIES[name](cell).bind
         else:

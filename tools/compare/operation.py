@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isqrt
 from typing import Literal
 
 import torch
@@ -13,13 +14,14 @@ WORD_BITS = 32
 EXPERTS_PER_TOKEN = 8
 
 # Operands are sampled along "rows". A table has "slots" or "routes" there, and is never cut.
+# An image is square: it has "side" twice, and "middle" pixels.
 Axis = (
     Literal["rows", "middle", "cols", "2 * cols", "cols / 2", "cols / 4"]
-    | Literal["groups", "words", "slots", "routes"]
+    | Literal["groups", "words", "slots", "routes", "side"]
     | int
 )
 
-# Fills an empty tensor, given the length of a row.
+# Fills an empty tensor, or gives a view to take its place, given the length of a row.
 Fill = Callable[[Tensor, int], Tensor]
 
 Outputs = Tensor | tuple[Tensor, ...]
@@ -62,6 +64,7 @@ class Operand:
             "words": -(-cols // WORD_BITS),
             "slots": rows,
             "routes": rows * EXPERTS_PER_TOKEN,
+            "side": isqrt(middle),
         }
         return tuple(axis if isinstance(axis, int) else sizes[axis] for axis in self.axes)
 
@@ -75,6 +78,10 @@ class Operand:
     @property
     def has_rows(self) -> bool:
         return "rows" in self.axes
+
+    @property
+    def row_axis(self) -> int:
+        return self.axes.index("rows") if self.has_rows else 0
 
 
 MATRIX: tuple[Axis, ...] = ("rows", "cols")
@@ -111,6 +118,13 @@ class Operation:
     # Takes rows of the first input, and tells in which a maximum is tied. PyTorch shares its
     # gradient out there, and rowjit gives it to the first, so the checks leave those rows out.
     has_tie: Callable[[Tensor], Tensor] | None = None
+    # Multiplies the tolerance of its gradients.
+    gradient_slack: float = 1
+    # Whether a selection promises its winners in order.
+    sorts: bool = True
+    # "ranged" is timed on a kernel that serves a range of widths. "swept" is not timed: it is
+    # called at every width from half of the cell's to all of it, and its compiles are counted.
+    widths: Literal["exact", "ranged", "swept"] = "exact"
 
     @property
     def selects(self) -> bool:

@@ -27,6 +27,8 @@ class CellResult:
     cold: dict[str, Timing] = field(default_factory=dict)
     warm: dict[str, Timing] = field(default_factory=dict)
     not_measured: dict[str, str] = field(default_factory=dict)
+    # Of a sweep over widths, which has no timings.
+    compiles: int | None = None
 
     def timings(self, warm: bool) -> dict[str, Timing]:
         return self.warm if warm else self.cold
@@ -75,6 +77,7 @@ class Run:
                 {name: Timing(**timing) for name, timing in result["cold"].items()},
                 {name: Timing(**timing) for name, timing in result["warm"].items()},
                 result["not_measured"],
+                result.get("compiles"),
             )
             for result in document["results"]
         ]

@@ -13,6 +13,7 @@ class Contender(NamedTuple):
 ROSTER = {
     "rowjit": Contender("rowjit", "subject"),
     "dependent": Contender("rowjit, dependent launch", "variant"),
+    "invariant": Contender("rowjit, batch invariant", "variant"),
     "eager": Contender("PyTorch eager", "peer"),
     "compile": Contender("torch.compile", "peer"),
     "liger": Contender("Liger", "peer"),
@@ -26,6 +27,8 @@ PEERS = tuple(name for name, contender in ROSTER.items() if contender.role == "p
 
 def ceilings(cell: Cell) -> tuple[str, ...]:
     """The fastest of these is the cell's ceiling."""
+    if cell.operation.widths == "swept":
+        return ()
     writes_matrix = any(result.is_matrix for result in cell.results)
     if not writes_matrix and not cell.operation.always_beside_copy:
         return ("read",)

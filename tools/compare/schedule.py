@@ -11,7 +11,7 @@ from roster import ROSTER, takes_part
 from workers import Worker, WorkerLost
 
 NOT_REACHED = "the run ended before this cell"
-COMPILING_CONTENDERS = ("rowjit", "dependent", "compile", "liger", "quack")
+COMPILING_CONTENDERS = ("rowjit", "dependent", "invariant", "compile", "liger", "quack")
 
 # The timing process loads every library and compiler on this cell, while the others compile.
 REHEARSAL = Cell("rms_norm", "bf16", 3, 96)
@@ -30,7 +30,11 @@ def run_cells(cells: Sequence[Cell], names: Sequence[str], jobs: int, path: Path
     """Saves the run to `path` after every cell."""
     started = time.monotonic()
     entrants = {cell: [name for name in names if takes_part(name, cell)] for cell in cells}
-    compilers = [Worker() for _ in range(min(jobs, len(cells)))]
+    sweeps = {
+        cell: Worker() for cell in cells if cell.operation.widths == "swept" and entrants[cell]
+    }
+    timed = {cell: entrants[cell] for cell in cells if cell not in sweeps}
+    compilers = [Worker() for _ in range(min(jobs, len(timed)))]
     timer = CellTimer(Worker)
     gpu, versions, free_bytes = timer.worker.run("describe_machine")
     print(gpu, *(f"{name} {version}" for name, version in versions.items()), sep=", ", flush=True)
@@ -42,10 +46,14 @@ def run_cells(cells: Sequence[Cell], names: Sequence[str], jobs: int, path: Path
 
     needed = [name for name in names if any(name in each for each in entrants.values())]
     timer.worker.start("fill_caches", REHEARSAL, needed)
-    exclusions = _fill_caches(entrants, compilers, free_bytes - len(compilers) * CONTEXT_BYTES)
+    for cell, worker in sweeps.items():
+        worker.start("sweep_widths", cell)
+    exclusions = _fill_caches(timed, compilers, free_bytes - len(compilers) * CONTEXT_BYTES)
+    swept = {cell: finish_sweep(cell, worker) for cell, worker in sweeps.items()}
     timer.finish_rehearsal()
     for index, cell in enumerate(cells):
-        result = run.results[index] = timer.measure(cell, entrants[cell], exclusions[cell])
+        result = swept.get(cell) or timer.measure(cell, timed[cell], exclusions[cell])
+        run.results[index] = result
         run.save(path)
         print(f"{time.monotonic() - started:4.0f} s  {_progress(result)}", flush=True)
     timer.stop()
@@ -84,6 +92,15 @@ def _fill_caches(entrants: dict[Cell, list[str]], idle: list[Worker], memory: in
         worker.stop()
     print(f"Compiled {len(entrants)} cells in {time.monotonic() - started:.0f} s", flush=True)
     return exclusions
+
+
+def finish_sweep(cell: Cell, worker: Worker) -> CellResult:
+    try:
+        return CellResult(cell, compiles=worker.finish())
+    except WorkerLost as lost:
+        return CellResult(cell, not_measured={"rowjit": str(lost)})
+    finally:
+        worker.stop()
 
 
 def _footprint(cell: Cell) -> int:
@@ -138,6 +155,8 @@ class CellTimer:
 
 
 def _progress(result: CellResult) -> str:
+    if result.compiles is not None:
+        return f"{result.cell}: {result.compiles} compiles"
     times = [f"{name} {timing.microseconds:.2f}" for name, timing in result.cold.items()]
     missing = [f"{name} -" for name in ROSTER if name in result.not_measured]
     return f"{result.cell}, us: {', '.join(times + missing)}"

@@ -7,32 +7,32 @@ import torch
 from operation import PER_ROW, Operand, Operation, X
 
 
-def _top(k: int) -> Operation:
+def top(k: int, sorts: bool = True) -> Operation:
     return Operation(
         f"top_{k}",
         (X,),
         (Operand("values", ("rows", k)), Operand("indices", ("rows", k), torch.int64)),
-        pytorch=lambda x: torch.topk(x, k),
-        rowjit=lambda api, x: api.topk(x, k),
+        pytorch=lambda x: torch.topk(x, k, sorted=sorts),
+        rowjit=lambda api, x: api.topk(x, k, sorted=sorts),
         gradient_pass=None,
+        sorts=sorts,
     )
 
 
 def _router(k: int) -> Operation:
-    return replace(_top(k), name=f"router_top_{k}", rivals=("eager",))
+    return replace(top(k), name=f"router_top_{k}", rivals=("eager",))
 
 
-SAMPLERS = (
-    Operation(
-        "argmax",
-        (X,),
-        (Operand("indices", PER_ROW, torch.int64),),
-        pytorch=lambda x: x.argmax(-1),
-        rowjit=lambda api, x: api.argmax(x, -1),
-        gradient_pass=None,
-    ),
-    _top(50),
+ARGMAX = Operation(
+    "argmax",
+    (X,),
+    (Operand("indices", PER_ROW, torch.int64),),
+    pytorch=lambda x: x.argmax(-1),
+    rowjit=lambda api, x: api.argmax(x, -1),
+    gradient_pass=None,
 )
+
+SAMPLERS = (ARGMAX, top(50))
 
 # By the number of experts, as open models have them.
 ROUTERS = {

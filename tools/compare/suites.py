@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import cliff_report
 import fused_report
 import report
 import step_report
 from cells import FUSED_QUICK, QUICK, Cell, default_cells, fused_cells, step_cells
+from cliff_cells import CLIFF_CELLS, CLIFF_QUICK
 from results import Run
 
 
@@ -21,6 +23,7 @@ SUITES = {
     "default": Suite(default_cells(), QUICK, report.markdown, report.summary),
     "fused": Suite(fused_cells(), FUSED_QUICK, fused_report.markdown, fused_report.summary),
     "steps": Suite(step_cells(), step_cells(1), step_report.markdown, step_report.summary),
+    "cliffs": Suite(CLIFF_CELLS, CLIFF_QUICK, cliff_report.markdown, cliff_report.summary),
 }
 
 

@@ -56,7 +56,7 @@ def speed(timing: Timing | None) -> str:
     return "-" if timing is None else f"{timing.gb_per_s:,.0f}"
 
 
-def _time(timing: Timing | None) -> str:
+def microseconds(timing: Timing | None) -> str:
     return "-" if timing is None else f"{timing.microseconds:,.2f}"
 
 
@@ -79,8 +79,8 @@ def loss_table(found: Iterable[Loss]) -> str:
             str(loss.cell),
             _l2(loss.warm),
             ROSTER[loss.peer].label,
-            _time(loss.timings[loss.peer]),
-            _time(loss.timings["rowjit"]),
+            microseconds(loss.timings[loss.peer]),
+            microseconds(loss.timings["rowjit"]),
             f"{loss.slowdown - 1:.1%}",
         ]
         for loss in found
@@ -120,7 +120,7 @@ def small_table(results: Iterable[CellResult], names: Sequence[str], name_op: bo
         [
             _name(result.cell, name_op),
             _l2(warm),
-            *(_time(result.timings(warm).get(name)) for name in names),
+            *(microseconds(result.timings(warm).get(name)) for name in names),
             ratio(result.speedup(result.best_peer(warm), warm)),
         ]
         for result in results
