@@ -218,9 +218,10 @@ struct TopkOptions {
   bool softmax = false;  // values receives the softmax of the winners
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  bool unsorted = false;  // gives the winners in whichever order is quickest
 };
 
-// k is the length of the last axis of `indices`, from 1 to 1024. The winners come in order.
+// k is the length of the last axis of `indices`, from 1 to 8192.
 void topk(const ConstView& x, const View& values, const View& indices,
           const TopkOptions& options = {});
 

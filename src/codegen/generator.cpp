@@ -52,7 +52,7 @@ std::vector<std::string> headers_for(const Schedule& schedule, const KernelPlan&
   if (std::ranges::any_of(schedule.program.nodes, &Node::is_local)) headers.emplace_back("groups");
   const bool selects = !nodes_of<action::Top>(schedule.program).empty();
   if (!schedule.kept.empty())
-    headers.emplace_back(plan.listed_keys > 0 ? "shortlist" : selects ? "topk" : "kept");
+    headers.emplace_back(plan.sieves() ? "sieve" : selects ? "topk" : "kept");
   if (!schedule.column_sums.empty() && plan.alignment == Alignment::shifted && schedule.is_plain)
     headers.emplace_back("shifted_sums");
   if (plan.stashed_tiles > 0) headers.emplace_back("stash");
@@ -117,13 +117,13 @@ void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
     out.add("static constexpr u32 summed_outputs = {};",
             schedule.program.outputs_with(Extent::per_column).size());
   }
-  if (plan.listed_keys > 0) out.add("static constexpr u32 capacity = {};", plan.listed_keys);
   out.close("}};");
   out.blank();
 
   for (const Domain& domain : std::span(schedule.domains).subspan(1)) {
     out.open("struct {} : Plan {{", plan_name(schedule, domain));
     write_sizes(domain, plan_for(schedule, domain, plan), out);
+    if (ends_in_first_block(schedule, plan)) out.add("static constexpr u32 cluster = 1;");
     if (first.is_shifted) out.add("static constexpr bool shifted = false;");
     if (plan.margin > 0) out.add("static constexpr u32 margin = 0;");
     out.close("}};");

@@ -1,6 +1,7 @@
 #include "codegen/kept.hpp"
 
 #include "plan/shared_memory.hpp"
+#include "plan/sieve.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -42,7 +43,7 @@ struct KeptWriter {
   }
 
   void write_top() const {
-    const auto& [k, smallest, by] = node.as<action::Top>();
+    const auto& [k, smallest, by, is_sorted] = node.as<action::Top>();
     const bool is_shared = !stays_in_registers(schedule, plan, id);
     if (is_shared)
       out.add("const Kept<Plan, Winner<{}>, {}, {}> {}{{}};", smallest, schedule.width_of(id),
@@ -52,31 +53,25 @@ struct KeptWriter {
                by ? by->number() : width, row(), name);
       return passes.write_return(pass);
     }
+    if (plan.sieves()) return write_sieve();
     const std::string own = is_shared ? expressions.names().claim(name + "_own") : name;
-    if (plan.selecting == KernelPlan::Selecting::by_shortlist) {
-      write_shortlist(own);
-    } else {
-      passes.write_tiles(pass, "", {}, [&](const std::string& tile, const Tiles& tiles) {
-        out.open("const auto {} = top_within_warp<{}, {}>({}, [&](auto at) {{", own,
-                 node.as<action::Top>().k, node.as<action::Top>().smallest, tile);
-        passes.write_return(pass, tiles);
-      });
-    }
+    passes.write_tiles(pass, {}, [&](const std::string& tile, const Tiles& tiles) {
+      out.open("const auto {} = top_within_warp<{}, {}>({}, [&](auto at) {{", own,
+               node.as<action::Top>().k, node.as<action::Top>().smallest, tile);
+      passes.write_return(pass, tiles);
+    });
     if (is_shared) out.add("share_winners({}, {});", name, own);
   }
 
-  void write_shortlist(const std::string& winner) const {
+  void write_sieve() const {
     const auto& top = node.as<action::Top>();
-    const std::string list = expressions.names().claim("shortlist");
-    out.open("auto {} = open_shortlist<{}, {}, {}>({}, [&](auto at) {{", list, top.k, top.smallest,
-             kept_bytes(schedule, plan), row());
+    const Meshes meshes = meshes_for(schedule, plan, id);
+    const std::string sieve = expressions.names().claim("sieve");
+    out.open("auto {} = open_sieve<{}, {}, Meshes<{}, {}, {}>>({}, [&](auto at) {{", sieve, top.k,
+             top.smallest, meshes.first_group, meshes.fan_out, kept_bytes(schedule, plan), row());
     passes.write_return(pass);
-    passes.write_tiles(pass, "scan", {}, [&](const std::string& tile, const Tiles& tiles) {
-      out.open("{}.sift({}, [&](auto at) {{", list, tile);
-      passes.write_return(pass, tiles);
-    });
-    out.add("const auto {} = {}.select();", winner, list);
-    if (plan.cluster > 1) out.add("if (Seat<Plan>::thread() >= Plan::threads_per_row) return;");
+    out.add("if (!{}.weigh_row()) return;", sieve);
+    out.add("{}.select<{}>({});", sieve, top.is_sorted, name);
   }
 };
 

@@ -37,22 +37,21 @@ void Passes::write_loads() {
   }
 }
 
-void Passes::write_tiles(const Pass& pass, std::string_view loop,
-                         const std::vector<std::string>& more,
+void Passes::write_tiles(const Pass& pass, const std::vector<std::string>& reductions,
                          const std::function<void(const std::string&, const Tiles&)>& on_tile) {
   const Domain& domain = *schedule_.domain_of(pass);
   expressions_.declare_invariants(pass);
   if (is_held(domain)) return on_tile(held_tile(domain), held_);
-  out_.open("{}.{}([&](auto tile) {{", row_name(schedule_, domain), loop);
+  out_.open("{}.stream([&](auto tile) {{", row_name(schedule_, domain));
   const Tiles tiles = load_tiles("tile", pass.reads.matrices);
   out_.add("tile.loaded();");
   on_tile("tile", tiles);
-  out_.close("}}{}{});", more.empty() ? "" : ", ", join(more, ", "));
+  out_.close("}}{}{});", reductions.empty() ? "" : ", ", join(reductions, ", "));
 }
 
 void Passes::write_sweep(const Pass& pass, const std::vector<std::string>& reductions,
                          const Use& use, std::string_view condition) {
-  write_tiles(pass, "stream", reductions, [&](const std::string& tile, const Tiles& tiles) {
+  write_tiles(pass, reductions, [&](const std::string& tile, const Tiles& tiles) {
     write_local_groups(pass, tile, tiles);
     out_.open("{}{}.for_each([&](auto at) {{", condition, tile);
     write_body(pass, tiles, use);

@@ -28,8 +28,8 @@ class Passes {
   void write_loads();
 
   // Has `on_tile` write what a pass does with each tile, given that tile's name and its inputs. A
-  // streamed row goes through them by the Row's function `loop`, with any `more` arguments.
-  void write_tiles(const Pass& pass, std::string_view loop, const std::vector<std::string>& more,
+  // streamed row's loop is told the reductions that it adds to.
+  void write_tiles(const Pass& pass, const std::vector<std::string>& reductions,
                    const std::function<void(const std::string&, const Tiles&)>& on_tile);
 
   // A whole sweep, which adds to the named reductions. `condition` goes before its last visit.

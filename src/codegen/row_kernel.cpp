@@ -4,6 +4,7 @@
 
 #include "codegen/kept.hpp"
 #include "ir/traversal.hpp"
+#include "plan/domains.hpp"
 #include "plan/shared_memory.hpp"
 #include "support/text.hpp"
 
@@ -120,7 +121,7 @@ class RowKernel {
     if (types.empty()) return;
     exchanges_[stage] = expressions_.names().claim("exchange");
     out_.add("Exchange<{}, {}, {}> {};",
-             plan_.listed_keys > 0 && plan_.cluster > 1 ? "WithinBlock<Plan>" : "Plan", stage + 1,
+             ends_in_first_block(schedule_, plan_) ? "WithinBlock<Plan>" : "Plan", stage + 1,
              join(types, ", "), exchanges_[stage]);
   }
 
@@ -206,7 +207,7 @@ class RowKernel {
       write_kept(schedule_, plan_, id, expressions_, passes_, out_);
     // Each block of a cluster reads a scatter's terms for itself, and an output may replace them.
     const bool is_last = number + 1 == schedule_.stages.size();
-    if (is_last && !stage.kept.empty() && plan_.cluster > 1 && plan_.listed_keys == 0)
+    if (is_last && !stage.kept.empty() && plan_.cluster > 1 && !plan_.sieves())
       out_.add("row_barrier<Plan>();");
   }
 

@@ -30,8 +30,8 @@ struct Part {
 // The columns in each group, for what works by group. Empty for the whole row.
 using Group = std::optional<Size>;
 
-// Of a top-k. Each gets a thread of one block.
-constexpr int max_winners = 1024;
+// Of a top-k. They wait in one block's shared memory.
+constexpr int max_winners = 8192;
 
 // What a node does with its arguments.
 namespace action {
@@ -129,6 +129,7 @@ struct Top {
   int k;
   bool smallest;  // those of the k smallest instead, from the smallest up
   Group by{};
+  bool is_sorted = true;  // or else in the order of their columns, for more than a warp can pick
 
   auto operator<=>(const Top&) const = default;
 };

@@ -211,6 +211,12 @@ Value top(Value x, int k, bool smallest, Group by) {
   return x.builder->add(action::Top{k, smallest, by}, {along_row(x)}, group_count(x, by) * k);
 }
 
+Value unsorted_top(Value x, int k, bool smallest) {
+  // So few are picked one by one, which sorts them.
+  constexpr int most_picked = 32;
+  return x.builder->add(action::Top{k, smallest, {}, k <= most_picked}, {along_row(x)}, Size(k));
+}
+
 Value scatter(Value values, Value columns, Size width, bool is_distinct) {
   const Value each = broadcast(Axis::column, convert(Type::real, values), columns.width());
   const action::Scatter scatter{is_distinct || columns.node().is<action::Top>()};

@@ -143,6 +143,9 @@ Divergence row_divergence(Value x, Value y, Value rate);
 // The columns of the k largest or smallest. `pick` gives their values.
 Value top(Value x, int k, bool smallest, Group by = {});
 
+// The same in whichever order is quickest.
+Value unsorted_top(Value x, int k, bool smallest);
+
 // A row of zeros, with the values added at their columns.
 Value scatter(Value values, Value columns, Size width, bool is_distinct = false);
 

@@ -13,7 +13,9 @@ Operand k_operand() {
 int winners_of(const ProgramBuilder& p) { return static_cast<int>(p.compiled_value("k").value()); }
 
 void topk_forward(ProgramBuilder& p) {
-  const Value columns = top(p.input("x"), winners_of(p), p.has("smallest"));
+  const Value columns = p.has("unsorted")
+                            ? unsorted_top(p.input("x"), winners_of(p), p.has("smallest"))
+                            : top(p.input("x"), winners_of(p), p.has("smallest"));
   const Value values = pick(p.input("x"), columns);
   p.output("values", p.has("softmax") ? softmax_of_winners(values) : values);
   p.output("indices", columns);
@@ -39,7 +41,8 @@ std::vector<Operation> topk_operations() {
         switch_input("smallest", "takes the k smallest, from the smallest up"),
         switch_input("softmax", "gives the softmax of the winners as their values"),
         tensor_output("values", Extent::per_winner, "the winners"),
-        with_dtype(DType::i64, tensor_output("indices", Extent::per_winner, "their columns"))}},
+        with_dtype(DType::i64, tensor_output("indices", Extent::per_winner, "their columns")),
+        switch_input("unsorted", "gives them in whichever order is quickest")}},
       topk_forward,
       validate_k};
   const auto has_softmax = [](const RecordedCall& call) { return call.has("softmax"); };

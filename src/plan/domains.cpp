@@ -84,11 +84,17 @@ DomainPlan plan_for(const Schedule& schedule, const Domain& domain, const Plan& 
   const int width = vector_width_in(schedule, domain, plan);
   if (is_first(schedule, domain))
     return {width, plan.vectors_per_thread, plan.alignment == Alignment::shifted && width > 1};
-  std::int64_t share =
-      divide_up(domain.cols / width, std::int64_t{plan.threads_per_row} * plan.cluster);
+  const int blocks = ends_in_first_block(schedule, plan) ? 1 : plan.cluster;
+  std::int64_t share = divide_up(domain.cols / width, std::int64_t{plan.threads_per_row} * blocks);
   if (plan.storage == Storage::streamed)
     share = std::min<std::int64_t>(share, plan.vectors_per_thread);
   return {width, static_cast<int>(share), false};
+}
+
+bool ends_in_first_block(const Schedule& schedule, const Plan& plan) {
+  return plan.cluster > 1 && std::ranges::any_of(schedule.kept, [&](NodeId id) {
+           return schedule.program.nodes[id].is<action::Top>();
+         });
 }
 
 int threads_per_group(const Schedule& schedule, const Plan& plan) {

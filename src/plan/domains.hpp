@@ -22,6 +22,9 @@ std::int64_t vectors_in(const Schedule& schedule, const Domain& domain, const Pl
 
 DomainPlan plan_for(const Schedule& schedule, const Domain& domain, const Plan& plan);
 
+// Whether a cluster leaves a selection's winners, and all work on them, to its first block.
+bool ends_in_first_block(const Schedule& schedule, const Plan& plan);
+
 // How many neighbouring threads the largest local group takes, or 0 if there is none.
 int threads_per_group(const Schedule& schedule, const Plan& plan);
 

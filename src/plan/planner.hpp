@@ -43,8 +43,10 @@ struct KernelPlan : Plan {
   enum class Meeting : std::uint8_t { none, in_exchange, after_row } meeting = Meeting::none;
 
   // How a row's threads find the top of a whole row. A few lanes always take a group by themselves.
-  enum class Selecting : std::uint8_t { by_teams, within_warp, by_shortlist } selecting{};
-  int listed_keys = 0;  // that a block has room for in its shortlist
+  enum class Selecting : std::uint8_t { by_teams, within_warp, by_sieve } selecting{};
+  int room_for_maxima = 0;  // of a sieve's groups, in shared memory
+
+  bool sieves() const { return selecting == Selecting::by_sieve; }
 
   bool selects_together(const Node& node) const {
     return selecting != Selecting::by_teams && node.is<action::Top>() && !node.as<action::Top>().by;

@@ -7,6 +7,7 @@
 #include "plan/choices.hpp"
 #include "plan/domains.hpp"
 #include "plan/shared_memory.hpp"
+#include "plan/sieve.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/arithmetic.hpp"
 #include "support/errors.hpp"
@@ -15,17 +16,14 @@
 namespace rowjit::detail {
 namespace {
 
-// Far more than are left when a full list has been narrowed down.
-constexpr int shortest_list = 1024;
+// The radix select counts them in 16 bits.
+constexpr int most_maxima_of_any_plan = 32768;
+
+// So many winners wait in a thread's registers while they change places.
+constexpr int most_winners_per_thread = 16;
 
 // Picking one by one visits each of a thread's keys k times, and they take two registers each.
 constexpr int most_held_keys = 32;
-
-// That the first block of a cluster has room to receive.
-constexpr int most_sent_keys = 4096;
-
-// Merging more takes as long as the cluster saves.
-constexpr int most_winners_to_merge = 256;
 
 // One of 16 is an eighth quicker for one row, but 32 of them take two waves.
 constexpr int largest_default_cluster = 8;
@@ -77,7 +75,6 @@ class SelectionPlanner {
     } else {
       spread_over_blocks();
     }
-    require(plan_.threads_per_row >= k_, "threads_per_row must be at least k");
     choose_register_budget();
     return std::move(plan_);
   }
@@ -94,6 +91,7 @@ class SelectionPlanner {
     plan_.rows_per_block = choices_.rows_per_block.value_or(128 / std::min(threads, warp_size));
     const auto share = static_cast<int>(divide_up(vectors_, threads));
     plan_.vectors_per_thread = choices_.vectors_per_thread.value_or(share);
+    require(threads >= k_, "threads_per_row must be at least k");
     require(threads <= warp_size && choices_.cluster.value_or(1) == 1,
             "storage in registers keeps a row within a warp");
     require(plan_.vectors_per_thread >= share &&
@@ -108,45 +106,40 @@ class SelectionPlanner {
                  (schedule_.revisits_row() ? plan_.vectors_per_thread * cost_.registers : 0);
   }
 
-  // With four threads or more for each winner, about two elements for each clear the bar.
   void spread_over_blocks() {
     require(choices_.rows_per_block.value_or(1) == 1, "a streamed row has a block to itself");
-    plan_.selecting = KernelPlan::Selecting::by_shortlist;
-    const int of_one_matrix = plan_.vector_width == 1 ? 16 : std::min(8, 56 / plan_.vector_width);
-    const int wanted_vectors =
-        choices_.vectors_per_thread.value_or(std::max(1, of_one_matrix / cost_.matrices));
-    // A thread has a word with a bit for each of its elements.
-    require(wanted_vectors * plan_.vector_width < 64,
-            "a thread can take fewer than 64 elements at a time");
+    plan_.selecting = KernelPlan::Selecting::by_sieve;
+    const int wanted_vectors = plan_.vectors_per_thread = choices_.vectors_per_thread.value_or(
+        std::max(1, (plan_.vector_width == 1 ? 16 : 8) / cost_.matrices));
+    const int shared_bytes =
+        problem_.target->shared_bytes_per_sm / choices_.blocks_per_sm.value_or(1);
+    plan_.room_for_maxima = static_cast<int>(std::min<std::int64_t>(
+        most_maxima_of_any_plan,
+        (shared_bytes - column_sum_bytes(schedule_, plan_) - kept_bytes(schedule_, plan_)) / 4));
+
+    // With few rows, only the time of one block counts.
+    const bool is_few = problem_.regime == Regime::few_rows;
+    const std::int64_t maxima = most_maxima(schedule_, plan_);
     const int for_row = std::min(power_of_two_from(divide_up(vectors_, wanted_vectors)), 256);
-    const int for_winners = std::min(power_of_two_from(2 * k_), max_threads_per_block);
+    const int for_maxima = std::min(power_of_two_from(maxima / (is_few ? 12 : 32)), 1024);
+    const int for_winners = power_of_two_from(divide_up(k_, most_winners_per_thread));
     const int threads = plan_.threads_per_row =
-        choices_.threads_per_row.value_or(std::max({for_row, for_winners, 64}));
+        choices_.threads_per_row.value_or(std::max({for_row, for_maxima, for_winners, 64}));
     require(threads >= warp_size, "a streamed row needs at least 32 threads");
+    require(threads * most_winners_per_thread >= k_, "threads_per_row must be at least k / 16");
 
     require(choices_.cluster.value_or(1) == 1 || ends_in_one_block(),
             "its work after the selection needs cluster 1");
-    const bool spreads =
-        ends_in_one_block() && problem_.regime == Regime::few_rows && k_ <= most_winners_to_merge;
-    const std::int64_t blocks =
-        spreads ? divide_up(vectors_, std::int64_t{threads} * wanted_vectors) : 1;
-    const auto most_blocks = static_cast<int>(std::bit_floor<unsigned>(most_sent_keys / k_));
+    const std::int64_t tile = std::int64_t{threads} * wanted_vectors;
+    const int blocks =
+        is_few && ends_in_one_block() ? power_of_two_from(divide_up(vectors_, tile)) : 1;
     plan_.cluster = choices_.cluster.value_or(
-        std::min({power_of_two_from(blocks), largest_default_cluster, problem_.max_cluster}));
-    require(plan_.cluster <= most_blocks, "cluster times k must be at most 4096");
-
-    const std::int64_t share = divide_up(vectors_, std::int64_t{threads} * plan_.cluster);
-    plan_.tiles = divide_up(share, wanted_vectors);
-    plan_.vectors_per_thread =
-        choices_.vectors_per_thread.value_or(static_cast<int>(divide_up(share, plan_.tiles)));
-    plan_.reasons.push_back(formatted("{} of {} go through a row in {}.",
-                                      counted(plan_.cluster, "block"), counted(threads, "thread"),
-                                      counted(plan_.tiles, "tile")));
-    registers_ = std::max(4, cost_.registers) * plan_.vectors_per_thread + 32;
-    plan_.listed_keys =
-        power_of_two_from(std::max({shortest_list, 4 * threads, plan_.cluster * k_}));
-    plan_.reasons.push_back(
-        formatted("A block lists up to {} elements that may win.", plan_.listed_keys));
+        std::min({blocks, largest_default_cluster, 4096 / threads, problem_.max_cluster}));
+    plan_.tiles = divide_up(vectors_, tile * plan_.cluster);
+    plan_.reasons.push_back(formatted(
+        "{} of {} read a row, and keep the {} best of its groups of columns to read again.",
+        counted(plan_.cluster, "block"), counted(threads, "thread"), k_));
+    registers_ = std::max(4, cost_.registers) * wanted_vectors + 32;
   }
 
   // Only the first block of a cluster gets the winners, so all else must be on those.
@@ -154,17 +147,18 @@ class SelectionPlanner {
     const auto& domains = schedule_.domains;
     return schedule_.kept.size() == 1 && schedule_.stages.front().reductions.empty() &&
            !schedule_.sums.any() && domains.front().cols == largest_.cols && domains.size() <= 2 &&
-           (domains.front().cols == k_ ||
-            (domains.front().passes == 1 && domains.back().cols == k_));
+           (domains.front().cols == k_
+                ? k_ <= plan_.threads_per_row
+                : (domains.front().passes == 1 && domains.back().cols == k_));
   }
 
   void choose_register_budget() {
     const Target& target = *problem_.target;
     const int threads = threads_per_block(plan_);
-    const int with_list = blocks_with_room(schedule_, plan_, target);
+    const int with_maxima = blocks_with_room(schedule_, plan_, target);
     const int fitting = target.resident_blocks(threads, registers_ + 8 * problem_.spills);
     plan_.blocks_per_sm =
-        choices_.blocks_per_sm.value_or(std::max(std::min(fitting, with_list), 1));
+        choices_.blocks_per_sm.value_or(std::max(std::min(fitting, with_maxima), 1));
     require_room(schedule_, plan_, target);
     require(target.register_budget(threads, plan_.blocks_per_sm) > 0,
             "an SM has no room for so many blocks");

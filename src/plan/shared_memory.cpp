@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/domains.hpp"
+#include "plan/sieve.hpp"
 #include "support/arithmetic.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int key_bytes = 8;
 constexpr int column_bytes = 4;
+constexpr int order_bytes = 4;
 
 std::int64_t to_boundary(std::int64_t bytes) {
   return divide_up(bytes, vector_bytes) * vector_bytes;
@@ -57,13 +59,6 @@ std::int64_t kept_states(const Schedule& schedule, const Plan& plan, NodeId redu
   return std::max<std::int64_t>(schedule.width_of(reduction), plan.threads_per_row / warp_size);
 }
 
-std::int64_t shortlist_bytes(const Schedule& schedule, const KernelPlan& plan) {
-  if (plan.listed_keys == 0) return 0;
-  const std::int64_t received =
-      plan.cluster > 1 ? plan.cluster * schedule.width_of(schedule.kept.front()) : 0;
-  return column_bytes * std::int64_t{plan.listed_keys} + key_bytes * (plan.listed_keys + received);
-}
-
 int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
   std::size_t bytes = 0;
   for (const NodeId id : schedule.reread_matrices) {
@@ -77,7 +72,7 @@ int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
 
 std::int64_t dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan) {
   return column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan) +
-         shortlist_bytes(schedule, plan) +
+         order_bytes * most_maxima(schedule, plan) +
          std::int64_t{plan.stashed_tiles} * stash_bytes_per_tile(schedule, plan);
 }
 
@@ -98,7 +93,7 @@ void require_room(const Schedule& schedule, const KernelPlan& plan, const Target
 
 bool stays_in_registers(const Schedule& schedule, const KernelPlan& plan, NodeId kept) {
   const std::vector<Node>& nodes = schedule.program.nodes;
-  if (!plan.selects_together(nodes[kept])) return false;
+  if (!plan.selects_together(nodes[kept]) || plan.sieves()) return false;
   const auto fetches_it = [&](NodeId id) {
     return nodes[id].is<action::Fetch>() && nodes[id].arguments[0] == kept;
   };

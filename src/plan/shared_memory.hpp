@@ -1,5 +1,5 @@
-// A block's dynamic shared memory: its sums of columns, what its rows keep, and then a shortlist.
-// Only a plan with none of those has stashed tiles.
+// A block's dynamic shared memory: its sums of columns, what its rows keep, and then a sieve's
+// maxima. Only a plan with none of those has stashed tiles.
 #pragma once
 
 #include <cstdint>
@@ -17,8 +17,6 @@ std::int64_t kept_bytes(const Schedule& schedule, const KernelPlan& plan,
 
 // For each row. Where a group takes several warps, each has one at first.
 std::int64_t kept_states(const Schedule& schedule, const Plan& plan, NodeId reduction);
-
-std::int64_t shortlist_bytes(const Schedule& schedule, const KernelPlan& plan);
 
 // For each tile that it stashes.
 int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan);

@@ -29,9 +29,11 @@ std::vector<Estimate> top_of_group(std::span<const Estimate> row, action::Top to
   };
   std::vector<Estimate> winners;
   for (std::int64_t rank = 0; rank < top.k; ++rank) {
-    const bool is_doubtful = may_swap(rank, rank - 1) || may_swap(rank, rank + 1);
+    const bool is_doubtful = top.is_sorted ? may_swap(rank, rank - 1) || may_swap(rank, rank + 1)
+                                           : may_swap(top.k - 1, top.k);
     winners.push_back({static_cast<double>(columns.at(rank)), is_doubtful ? infinity : 0});
   }
+  if (!top.is_sorted) std::ranges::sort(winners, {}, &Estimate::value);
   return winners;
 }
 

@@ -287,7 +287,8 @@ void js_divergence_backward(const ConstView& x, const ConstView& other, const Co
 void topk(const ConstView& x, const View& values, const View& indices, const TopkOptions& options) {
   run<"topk">(options, Named("x", x), Named("k", k_of("topk", indices.shape)),
               Named("smallest", options.smallest), Named("softmax", options.softmax),
-              Named("values", values), Named("indices", indices));
+              Named("values", values), Named("indices", indices),
+              Named("unsorted", options.unsorted));
 }
 
 void topk_backward(const ConstView& values, const ConstView& indices, const ConstView& dvalues,

@@ -25,7 +25,6 @@ ROWJIT_DEVICE u32 block_index() { return blockIdx.x; }
 ROWJIT_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 ROWJIT_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 ROWJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
-ROWJIT_DEVICE u32 count_ones(u64 bits) { return __popcll(bits); }
 ROWJIT_DEVICE float rsqrt(float x) { return rsqrtf(x); }
 ROWJIT_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
 
@@ -237,8 +236,10 @@ ROWJIT_DEVICE void* dynamic_shared() {
 
 ROWJIT_DEVICE void block_barrier() { __syncthreads(); }
 
-// Adds to a count in shared memory, and gives what it was.
-ROWJIT_DEVICE u32 take_tickets(u32& count, u32 more) { return atomicAdd(&count, more); }
+// For words in shared memory that other threads update too. A warp adds its ones in a single step,
+// even to the same count.
+ROWJIT_DEVICE void count_shared(u32& count) { atomicAdd(&count, 1); }
+ROWJIT_DEVICE void raise_shared(u32& word, u32 least) { atomicMax(&word, least); }
 
 // Cluster, from Hopper on
 

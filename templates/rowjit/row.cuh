@@ -101,12 +101,6 @@ class Row {
     }
   }
 
-  // The same from the first tile on, for no reduction.
-  template <class Visit>
-  ROWJIT_DEVICE void scan(Visit visit) const {
-    visit_tiles(visit, 0, tiles);
-  }
-
   // Calls `visit(row)` for the row that lies `distance` further on, if there is one, in one of this
   // row's threads in each block.
   template <class Visit>

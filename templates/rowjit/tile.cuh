@@ -124,6 +124,12 @@ struct PickedSlot : Slot<Plan, Width> {
     return this->load_plainly(operand).unpack();
   }
 
+  template <class T>
+  ROWJIT_DEVICE auto load(const PerColumn<const T>& values) const {
+    if constexpr (!Plan::shifted) return this->load_plainly(values).unpack();
+    return Packed<T, Width>::load_piecewise(values.row(this->row) + this->column).unpack();
+  }
+
   template <AnyPart P, class Needed = bool>
   ROWJIT_DEVICE auto load(const P& part, Needed is_needed = true) const {
     return P::values_of(part.template fetch<Width, false>(this->column, is_needed));
@@ -173,18 +179,10 @@ struct Tile {
   }
   ROWJIT_DEVICE u32 first_vector() const { return number * Sizes::tile_vectors + thread; }
 
+  ROWJIT_DEVICE u32 loose_count() const { return Plan::cols - body_vectors() * Sizes::width; }
+
   ROWJIT_DEVICE u32 loose_column(u32 loose) const {
     return loose < head ? loose : loose + body_vectors() * Sizes::width;
-  }
-
-  // Of one of this thread's elements, which are numbered as for_each comes to them.
-  ROWJIT_DEVICE u32 column_of(u32 element) const {
-    constexpr u32 in_vectors = Plan::vectors_per_thread * Sizes::width;
-    if (Sizes::loose_per_thread > 0 && element >= in_vectors) {
-      return loose_column(thread + (element - in_vectors) * Sizes::threads);
-    }
-    return head + (first_vector() + element / Sizes::width * Sizes::threads) * Sizes::width +
-           element % Sizes::width;
   }
 
   // Calls `visit(slot)` for each slot of this thread that lies within the row.
@@ -206,7 +204,7 @@ struct Tile {
 #pragma unroll
       for (u32 i = 0; i < Sizes::loose_per_thread; ++i) {
         const u32 loose = thread + i * Sizes::threads;
-        if (number == 0 && loose < Plan::cols - body_vectors() * Sizes::width) {
+        if (number == 0 && loose < loose_count()) {
           visit(LooseSlot<Plan>{row, loose_column(loose), i});
         }
       }

@@ -1,4 +1,4 @@
-// Top-k. Of a whole row, each of its first k threads ends with one winner, the best in the first.
+// Top-k of what a few lanes hold between them. sieve.cuh takes longer rows.
 //
 // Every element has a Key of its own, so the result does not depend on who finds what first.
 #pragma once
@@ -7,6 +7,10 @@
 #include "rowjit/reductions.cuh"
 
 namespace rowjit::device {
+
+struct LargerNumber : Larger {
+  static ROWJIT_DEVICE float combine(float a, float b) { return fmaxf(a, b); }
+};
 
 // To take the smallest is to take the largest of the negatives, with NaN last.
 template <bool Smallest>
@@ -22,8 +26,15 @@ struct Winner {
     }
   }
 
+  template <u32 N>
+  static ROWJIT_DEVICE float best_of(const Vec<float, N>& oriented) {
+    if constexpr (Smallest) return Fold<LargerNumber>::of(oriented);
+    return Max::of(oriented);
+  }
+
+  // No element has the order 0.
   static ROWJIT_DEVICE u32 order_of(float oriented) {
-    return Key::order_of(oriented, Smallest ? 0 : ~0U);
+    return Key::order_of(oriented, Smallest ? 1 : ~0U);
   }
   static ROWJIT_DEVICE Key key_of(float value, i64 column) {
     return Key::of(order_of(oriented(value)), column);
@@ -33,7 +44,6 @@ struct Winner {
   ROWJIT_DEVICE float value() const { return oriented(key.value()); }
 };
 
-// These two number a thread's elements as Tile::column_of does.
 template <class Plan>
 constexpr u32 elements_per_thread =
     Plan::vectors_per_thread* Plan::vector_width + Layout<Plan>::loose_per_thread;
@@ -44,6 +54,7 @@ ROWJIT_DEVICE u32 first_element_of(const Slot<Plan, Width, Loose>& at) {
 }
 
 // For a row that one warp holds: k times, the best key that is left. `values(slot)` gives the row.
+// Each of its first k threads ends with one winner, the best in the first.
 template <u32 K, bool Smallest, class Plan, class Values>
 ROWJIT_DEVICE Winner<Smallest> top_within_warp(const Tile<Plan>& tile, Values values) {
   Key keys[elements_per_thread<Plan>];

@@ -9,7 +9,7 @@ using Binary = float(float, float) noexcept;
 Unary fabsf, ceilf, floorf, truncf, rintf, roundf, sqrtf, cbrtf;
 Unary expf, exp2f, expm1f, logf, log2f, log10f, log1pf, erff, erfcf, lgammaf, tgammaf;
 Unary sinf, cosf, tanf, asinf, acosf, atanf, sinhf, coshf, tanhf, asinhf, acoshf, atanhf;
-Binary powf, hypotf, atan2f, fmodf, remainderf, copysignf, nextafterf;
+Binary fmaxf, powf, hypotf, atan2f, fmodf, remainderf, copysignf, nextafterf;
 float fmaf(float, float, float) noexcept;
 }
 // NOLINTEND(readability-redundant-declaration)

@@ -37,6 +37,7 @@ TEST_CASE("top-k in every kind of plan", "[selection]") {
   SECTION("the whole row") { test = topk({awkward_rows, 3}, 3, DType::f16); }
   SECTION("a block") { test = topk({awkward_rows, 4099}, 50, DType::bf16); }
   SECTION("the whole of a longer row") { test = topk({awkward_rows, 100}, 100); }
+  SECTION("more winners than threads") { test = topk({awkward_rows, 9001}, 300, DType::bf16); }
   SECTION("many tiles") {
     test = topk({awkward_rows, 3001}, 7);
     test.plan = {.vectors_per_thread = 2, .threads_per_row = 64};
@@ -51,15 +52,23 @@ TEST_CASE("top-k in every kind of plan", "[selection]") {
   }
   test.values["x"] = awkward;
   run(test);
-  test.scalars["smallest"] = 1;
+  test.scalars["smallest"] = test.scalars["unsorted"] = 1;
   run(test);
 }
 
 TEST_CASE("top-k of a vocabulary, and the most winners", "[selection]") {
-  Case test = GENERATE(topk({2, 128256}, 50), topk({1, 40001}, 1024, DType::bf16));
+  Case test = GENERATE(topk({2, 128256}, 50), topk({1, 40001}, 8192, DType::bf16));
   test.regime = detail::Regime::few_rows;
   run(test);
   test.plan.cluster = 4;
+  run(test);
+}
+
+TEST_CASE("a long row is narrowed down in several rounds", "[selection]") {
+  Case test = topk({2, 300001}, 1001);
+  test.values["x"] = awkward;
+  // Leaves room for few maxima.
+  test.plan = {.threads_per_row = 64, .blocks_per_sm = 8};
   run(test);
 }
 

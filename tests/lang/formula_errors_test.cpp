@@ -76,7 +76,7 @@ TEST_CASE("an error gives the line, the column and the cause") {
       {"out y = exp(x, by=2)", "2:9: exp takes no by="},
       {"out y = sum(x, dim=2)", "2:16: unknown keyword 'dim'"},
       {"out y = top(x)", "2:9: top takes 2 arguments, not 1"},
-      {"out y = top(x, 1025)", "2:9: top takes a number of winners from 1 to 1024"},
+      {"out y = top(x, 8193)", "2:9: top takes a number of winners from 1 to 8192"},
       {"out y = top(x, 5, by=4)", "2:9: top cannot take 5 of 4 columns"},
       {"out y = concat(x)", "2:9: concat takes 2 arguments or more, not 1"},
       {"out y = repeat(x, cols)", "2:9: cols columns cannot be repeated cols times"},

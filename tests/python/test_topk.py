@@ -51,6 +51,7 @@ def test_argmax_needs_an_axis_with_elements(shape, dim):
     [
         ((5, 64), 8, -1, True),
         ((2, 5003), 1024, 1, False),
+        ((1, 20000), 8192, 1, True),
         ((3, 20, 4), 20, 1, True),
         ((2, *[1] * 7, 9, 4), 3, -2, True),
         ((0, 9), 3, -1, True),
@@ -66,10 +67,13 @@ def test_topk(shape, k, dim, largest, dtype):
     assert result.values.is_contiguous()
     torch.testing.assert_close(tuple(result), stable_topk(x, k, dim, largest), rtol=0, atol=0)
     assert_matches(
-        lambda x: rj.topk(x, k, dim, largest, sorted=False).values,
+        lambda x: rj.topk(x, k, dim, largest).values,
         lambda x: stable_topk(x, k, dim, largest)[0],
         x,
     )
+    values, indices = rj.topk(x, k, dim, largest, sorted=False)
+    assert torch.equal(indices.sort(dim).values, result.indices.sort(dim).values)
+    assert torch.equal(values, x.gather(dim, indices))
 
 
 def test_topk_of_a_scalar():
@@ -100,8 +104,8 @@ def test_gradient_of_a_sum():
 
 @pytest.mark.parametrize(
     ("k", "message"),
-    [(1025, "at most 1024"), (2001, "from 0 to the length of the axis, 2000"), (-1, "k is -1")],
+    [(8193, "at most 8192"), (9001, "from 0 to the length of the axis, 9000"), (-1, "k is -1")],
 )
 def test_bad_k(k, message):
     with pytest.raises(ValueError, match=message):
-        rj.topk(randn(2, 2000), k)
+        rj.topk(randn(2, 9000), k)

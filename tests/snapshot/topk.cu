@@ -1,22 +1,21 @@
 // topk of 4096 columns: x bf16, k 8, values bf16, indices i64.
 //
-// A block of 128 threads takes a row.
-// The row streams past in 1 tile; of each, a thread loads 4 vectors of 8 elements.
+// A block of 64 threads takes a row.
+// The row streams past in 1 tile; of each, a thread loads 8 vectors of 8 elements.
 
 #include "rowjit/kernel.cuh"
 #include "rowjit/parts.cuh"
-#include "rowjit/shortlist.cuh"
+#include "rowjit/sieve.cuh"
 
 namespace rowjit::device {
 
 struct Plan : PlainPlan {
   static constexpr u32 cols = 4096;
   static constexpr u32 vector_width = 8;
-  static constexpr u32 vectors_per_thread = 4;
-  static constexpr u32 threads_per_row = 128;
+  static constexpr u32 vectors_per_thread = 8;
+  static constexpr u32 threads_per_row = 64;
   static constexpr u32 rows_per_block = 1;
   static constexpr u32 cluster = 1;
-  static constexpr u32 capacity = 1024;
 };
 
 struct Plan8 : Plan {
@@ -25,7 +24,7 @@ struct Plan8 : Plan {
   static constexpr u32 vectors_per_thread = 1;
 };
 
-extern "C" __global__ void __launch_bounds__(128, 10)
+extern "C" __global__ void __launch_bounds__(64, 16)
 rowjit_topk(Rows rows,
             Matrix<const bf16> x,
             i64 k,
@@ -36,22 +35,17 @@ rowjit_topk(Rows rows,
   const auto tile8 = row.as<Plan8>().tile();
 
   // Select
-  auto shortlist = open_shortlist<8, false, 0>(row, [&](auto at) {
+  const Kept<Plan, Winner<false>, 8, 0> top_x{};
+  auto sieve = open_sieve<8, false, Meshes<16, 16, 64>>(row, [&](auto at) {
     return at.load(x);
   });
-  row.scan([&](auto tile) {
-    auto x_tile = tile.load(x);
-    tile.loaded();
-    shortlist.sift(tile, [&](auto at) {
-      return x_tile[at];
-    });
-  });
-  const auto top_x = shortlist.select();
+  if (!sieve.weigh_row()) return;
+  sieve.select<true>(top_x);
 
   // Store
   tile8.for_each([&](auto at) {
-    at.store(values, at.spread(top_x.value()));
-    at.store(indices, at.spread(top_x.column()));
+    at.store(values, fetch<0, 1, 1>(at, [&](u32 i) { return top_x[i].value(); }));
+    at.store(indices, fetch<0, 1, 1>(at, [&](u32 i) { return top_x[i].column(); }));
   });
 }
 

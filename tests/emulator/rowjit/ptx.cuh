@@ -32,7 +32,6 @@ using namespace hardware;
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
-inline u32 count_ones(u64 bits) { return __builtin_popcountll(bits); }
 inline float multiply_unfused(float a, float b) { return a * b; }
 inline float sqrt(float x) { return __builtin_sqrtf(x); }
 inline float log2(float x) { return __builtin_log2f(x); }
@@ -115,7 +114,8 @@ inline u32 warp_sum(u32 word) {
   return word;
 }
 
-inline u32 take_tickets(u32& count, u32 more) { return (count += more) - more; }
+inline void count_shared(u32& count) { ++count; }
+inline void raise_shared(u32& word, u32 least) { word = word < least ? least : word; }
 
 inline void cluster_barrier() {
   cluster_arrive();

@@ -8,7 +8,7 @@ from torch import Tensor
 from rowjit.torch._axes import as_rows, is_last_axis
 from rowjit.torch._operation import BUILT_IN
 
-MAX_K = 1024
+MAX_K = 8192
 
 _argmax = BUILT_IN["argmax"].call_unrecorded
 _topk = BUILT_IN["topk"].call
@@ -38,7 +38,7 @@ def topk(
     *,
     softmax: bool = False,
 ) -> torch.return_types.topk:
-    """`torch.topk`, always sorted. With `softmax`, the values are the softmax of the winners."""
+    """`torch.topk`. With `softmax`, the values are the softmax of the winners."""
     is_last = is_last_axis(input, dim)
     rows = input if is_last else as_rows(input, (dim,))
     size = rows.shape[-1]
@@ -52,7 +52,9 @@ def topk(
         values = (input if input.dim() else input.view(1)).narrow(dim, 0, 0).clone()
         results = (values, values.new_empty(values.shape, dtype=torch.int64))
     else:
-        results = _topk({"x": rows, "k": k, "smallest": not largest, "softmax": softmax})
+        results = _topk(
+            {"x": rows, "k": k, "smallest": not largest, "softmax": softmax, "unsorted": not sorted}
+        )
         if not is_last:
             shape = (*input.movedim(dim, -1).shape[:-1], k) if input.dim() else ()
             results = [result.view(shape).movedim(-1, dim).contiguous() for result in results]
