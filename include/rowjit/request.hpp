@@ -39,6 +39,9 @@ struct Request {
 
   // As RuntimeOptions::batch_invariant, for this kernel.
   bool batch_invariant = false;
+
+  // Unless this is 0, the kernel serves every row length from `cols` up to this.
+  std::int64_t max_cols = 0;
 };
 
 // The request for the kernel that suits these arguments. Their memory is not touched.

@@ -104,6 +104,10 @@ struct RuntimeOptions {
   // Hears of each kernel that is read, compiled or loaded. The variable sends that to standard
   // error.
   std::function<void(std::string_view)> on_log{};  // ROWJIT_LOG
+
+  // Whether calls run kernels that serve a range of row lengths. If neither this nor the variable
+  // is set, they do once they have had several lengths that are close to each other.
+  std::optional<bool> width_ranges{};  // ROWJIT_WIDTH_RANGES
 };
 
 // What a Runtime has done so far. A kernel that it has in memory counts no further.

@@ -45,6 +45,11 @@ Expressions::Expressions(const Schedule& schedule, const KernelPlan& plan, Lines
 
 std::string Expressions::row_value(NodeId id) { return text_of(id).code; }
 
+std::string Expressions::length_of(Size size) const {
+  const bool is_launched = plan_.least_cols != 0 && size == Size::cols();
+  return is_launched ? "rows.cols" : std::to_string(size.at(schedule_.cols));
+}
+
 std::string Expressions::signature(const std::string& entry) const {
   std::vector<std::string> parameters{"Rows rows"};
   for (std::size_t i = 0; i < program_.operands.size(); ++i) {
@@ -161,6 +166,10 @@ Expressions::Text Expressions::spell(NodeId id) {
           [&](action::Input) { return spell_input(id); },
           [&](action::Constant constant) { return Text{literal(node.type, constant.value)}; },
           [&](action::ColumnCount count) {
+            // What the compiler works out from a constant may have other bits.
+            if ((plan_.least_cols != 0 || (plan_.is_invariant && schedule_.is_plain)) &&
+                count.of == Size::cols())
+              return Text{count.is_exact ? "i64{rows.cols}" : "to_real(i64{rows.cols})"};
             return Text{literal(node.type, static_cast<double>(count.of.at(schedule_.cols)))};
           },
           [&](action::Broadcast) {

@@ -24,6 +24,8 @@ class Expressions {
   // The kernel's signature, from `entry` on: the rows, the operands, and Sums if it has any.
   std::string signature(const std::string& entry) const;
 
+  std::string length_of(Size size) const;
+
   // An expression for a value that is the same along the row. Declares what it needs first.
   std::string row_value(NodeId id);
 

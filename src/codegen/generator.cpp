@@ -12,7 +12,7 @@
 namespace rowjit::detail {
 namespace {
 
-std::string describe(const Program& program, std::int64_t cols) {
+std::string describe(const Program& program, std::int64_t least_cols, std::int64_t cols) {
   std::vector<std::string> parts;
   for (const Operand& operand : program.operands) {
     if (!operand.is_number()) {
@@ -23,7 +23,9 @@ std::string describe(const Program& program, std::int64_t cols) {
       parts.push_back(operand.name);
     }
   }
-  return formatted("{} of {}: {}", program.name, counted(cols, "column"), join(parts, ", "));
+  return formatted("{} of {}{}: {}", program.name,
+                   least_cols != 0 ? formatted("{} to ", least_cols) : "", counted(cols, "column"),
+                   join(parts, ", "));
 }
 
 std::string describe_sharing(const KernelPlan& plan) {
@@ -53,8 +55,7 @@ std::vector<std::string> headers_for(const Schedule& schedule, const KernelPlan&
   const bool selects = !nodes_of<action::Top>(schedule.program).empty();
   if (!schedule.kept.empty())
     headers.emplace_back(plan.sieves() ? "sieve" : selects ? "topk" : "kept");
-  if (!schedule.column_sums.empty() && plan.alignment == Alignment::shifted && schedule.is_plain)
-    headers.emplace_back("shifted_sums");
+  if (plan.is_realigned && !schedule.epilogue.empty()) headers.emplace_back("realign");
   if (plan.stashed_tiles > 0) headers.emplace_back("stash");
   if (schedule.sums.any() || schedule.has_totals()) headers.emplace_back("totals");
   return headers;
@@ -68,8 +69,10 @@ void write_preamble(const Schedule& schedule, const KernelPlan& plan, const Kern
   out.add("// {}", describe_storage(schedule, plan));
   if (plan.alignment == Alignment::shifted)
     out.add("// Elements before and after the aligned vectors go one at a time.");
-  if (plan.is_piecewise())
-    out.add("// Rows may start anywhere, so vectors move an element at a time.");
+  if (plan.is_piecewise()) {
+    out.add("// Rows may start anywhere, so vectors {}.",
+            plan.is_realigned ? "are shifted on their way" : "move an element at a time");
+  }
   if (plan.stashed_tiles > 0) {
     out.add("// Shared memory keeps {} for later passes.", counted(plan.stashed_tiles, "tile"));
   }
@@ -93,12 +96,14 @@ void write_sizes(const Domain& domain, const DomainPlan& shape, Lines& out) {
 void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
   const DomainPlan first = plan_for(schedule, schedule.domains.front(), plan);
   out.open("struct Plan : PlainPlan {{");
+  if (plan.least_cols != 0) out.add("static constexpr u32 least_cols = {};", plan.least_cols);
   write_sizes(schedule.domains.front(), first, out);
   out.add("static constexpr u32 threads_per_row = {};", plan.threads_per_row);
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
   if (first.is_shifted) out.add("static constexpr bool shifted = true;");
   if (plan.is_piecewise()) out.add("static constexpr bool piecewise = true;");
+  if (plan.is_realigned) out.add("static constexpr bool realigned = true;");
   if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
   if (std::min(plan.fenced_vectors, plan.vectors_per_thread) !=
       std::min(KernelPlan{}.fenced_vectors, plan.vectors_per_thread)) {
@@ -122,6 +127,7 @@ void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
 
   for (const Domain& domain : std::span(schedule.domains).subspan(1)) {
     out.open("struct {} : Plan {{", plan_name(schedule, domain));
+    if (plan.least_cols != 0) out.add("static constexpr u32 least_cols = 0;");
     write_sizes(domain, plan_for(schedule, domain, plan), out);
     if (ends_in_first_block(schedule, plan)) out.add("static constexpr u32 cluster = 1;");
     if (first.is_shifted) out.add("static constexpr bool shifted = false;");
@@ -181,7 +187,7 @@ void write_kernel_after(const Schedule& schedule, const KernelPlan& plan, const 
 }  // namespace
 
 KernelSource generate(const Schedule& schedule, const KernelPlan& plan) {
-  KernelSource source{.description = describe(schedule.program, schedule.cols),
+  KernelSource source{.description = describe(schedule.program, plan.least_cols, schedule.cols),
                       .text = {},
                       .entry = "rowjit_" + schedule.program.name};
   if (!schedule.early_sums.empty()) source.before_rows = source.entry + "_before";

@@ -49,12 +49,17 @@ void Passes::write_tiles(const Pass& pass, const std::vector<std::string>& reduc
   out_.close("}}{}{});", reductions.empty() ? "" : ", ", join(reductions, ", "));
 }
 
-void Passes::write_sweep(const Pass& pass, const std::vector<std::string>& reductions,
+void Passes::write_visit(const Pass& pass, const std::string& tile, const Tiles& tiles,
                          const Use& use, std::string_view condition) {
+  write_local_groups(pass, tile, tiles);
+  out_.open("{}{}.for_each([&](auto at) {{", condition, tile);
+  write_body(pass, tiles, use);
+}
+
+void Passes::write_sweep(const Pass& pass, const std::vector<std::string>& reductions,
+                         const Use& use) {
   write_tiles(pass, reductions, [&](const std::string& tile, const Tiles& tiles) {
-    write_local_groups(pass, tile, tiles);
-    out_.open("{}{}.for_each([&](auto at) {{", condition, tile);
-    write_body(pass, tiles, use);
+    write_visit(pass, tile, tiles, use);
   });
 }
 

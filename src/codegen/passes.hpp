@@ -32,9 +32,12 @@ class Passes {
   void write_tiles(const Pass& pass, const std::vector<std::string>& reductions,
                    const std::function<void(const std::string&, const Tiles&)>& on_tile);
 
-  // A whole sweep, which adds to the named reductions. `condition` goes before its last visit.
-  void write_sweep(const Pass& pass, const std::vector<std::string>& reductions, const Use& use,
+  // A pass over one tile. `condition` goes before its last visit.
+  void write_visit(const Pass& pass, const std::string& tile, const Tiles& tiles, const Use& use,
                    std::string_view condition = "");
+
+  // A whole sweep, which adds to the named reductions.
+  void write_sweep(const Pass& pass, const std::vector<std::string>& reductions, const Use& use);
 
   // The body of a lambda that takes `at`, and the line that closes it.
   void write_body(const Pass& pass, const Tiles& tiles, const Use& use);

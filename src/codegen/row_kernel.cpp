@@ -13,6 +13,9 @@ namespace {
 
 using Prefetch = KernelPlan::Prefetch;
 
+// The variables that take the place of some operands.
+using Places = std::map<std::size_t, std::string>;
+
 // The elements of one row of an operand that its loads reach, from the first to the last.
 struct Stretch {
   std::size_t operand;
@@ -82,8 +85,7 @@ class RowKernel {
       const auto output = std::ranges::find(program_.outputs, sum, &Output::value);
       column_sums_[sum] =
           expressions_.names().claim(expressions_.parameter(output->operand) + "_sum");
-      out_.add("const {}ColumnSum<{}, {}, {}> {}(sums);",
-               plan_.alignment == Alignment::shifted && schedule_.is_plain ? "Shifted" : "",
+      out_.add("const ColumnSum<{}, {}, {}> {}(sums);",
                plan_name(schedule_, *schedule_.domain_of(sum)), columns_before(schedule_, sum),
                column_sum_bytes(schedule_, plan_, sum), column_sums_[sum]);
     }
@@ -100,8 +102,10 @@ class RowKernel {
   void write_row() {
     open_exchange(0);
     const std::string skip = program_.skip ? expressions_.row_value(*program_.skip) : "";
+    const std::string reach = program_.reach ? expressions_.row_value(*program_.reach) : "";
     write_prefetch(Prefetch::before_loads);
     if (program_.skip) out_.add("row.skip_if({});", skip);
+    if (program_.reach) out_.add("row.read_until({});", reach);
     write_loads();
     for (std::size_t stage = 0; stage < schedule_.stages.size(); ++stage) {
       open_exchange(stage);
@@ -158,6 +162,7 @@ class RowKernel {
               is_persistent() ? "sums.seats" : std::to_string(plan_.prefetch_distance));
     Expressions later(schedule_, plan_, out_);
     if (program_.skip) out_.add("if ({}) return;", later.row_value(*program_.skip));
+    if (program_.reach) out_.add("row.read_until({});", later.row_value(*program_.reach));
     for (const auto& [operand, index, guard, begin, end] : stretches) {
       if (schedule_.is_plain) {
         out_.add("row.prefetch({});", later.parameter(operand));
@@ -246,8 +251,9 @@ class RowKernel {
                                             : "Load again and store");
     // The threads of a spare row have to stay for any shuffle or barrier.
     const auto has_groups = [](const Sweep& sweep) { return !sweep.pass.groups.empty(); };
-    const bool must_stay =
-        !schedule_.scattered.empty() || std::ranges::any_of(schedule_.epilogue, has_groups);
+    const bool must_stay = !schedule_.scattered.empty() ||
+                           std::ranges::any_of(schedule_.epilogue, has_groups) ||
+                           (plan_.is_realigned && !schedule_.epilogue.empty());
     if (plan_.rows_per_block > 1 && !must_stay) out_.add("if (row.is_spare()) return;");
     const char* condition = plan_.rows_per_block > 1 && must_stay ? "if (!row.is_spare()) " : "";
 
@@ -273,29 +279,50 @@ class RowKernel {
     for (const Output& output : sweep.outputs) {
       if (output.index) expressions_.row_value(*output.index);
     }
-    passes_.write_sweep(
-        sweep.pass, {},
-        [&](auto value) {
-          for (auto output = sweep.outputs.begin(); output != sweep.outputs.end();) {
-            if (column_sums_.contains(output->value)) {
-              out_.add("{}.add(at, {});", column_sums_[output++->value], *value++);
-            } else if (output->columns) {
-              out_.add("{}.scatter({}, {}, {});",
-                       expressions_.whole_row(output->operand, output->index), value[0], value[1],
-                       schedule_.row_length(output->operand));
-              value += 2;
-              ++output;
-            } else {
-              const std::int64_t step = output->part.step;
-              out_.add("at.store({}, {});", expressions_.place_of(*output),
-                       step == 1 ? *value
-                                 : formatted("interleave({})", join({value, value + step}, ", ")));
-              value += step;
-              output += step;
-            }
-          }
-        },
-        condition);
+    passes_.write_tiles(sweep.pass, {}, [&](const std::string& tile, const Tiles& tiles) {
+      const Places realigned = open_realigned(sweep, tile);
+      passes_.write_visit(
+          sweep.pass, tile, tiles, [&](auto value) { write_at_slot(sweep, realigned, value); },
+          condition);
+      for (const auto& [operand, name] : realigned) out_.add("{}.flush(row);", name);
+    });
+  }
+
+  Places open_realigned(const Sweep& sweep, const std::string& tile) {
+    Places places;
+    for (const Output& output : sweep.outputs) {
+      const Operand& operand = program_.operands[output.operand];
+      const std::size_t bytes = size_of(operand.dtype.value());
+      if (!plan_.is_realigned || is_summed(operand) || bytes == 8 || bytes * plan_.vector_width < 8)
+        continue;
+      const std::string& parameter = expressions_.parameter(output.operand);
+      places[output.operand] = expressions_.names().claim(parameter + "_tile");
+      out_.add("auto {} = realigned({}, {});", places[output.operand], tile, parameter);
+    }
+    return places;
+  }
+
+  void write_at_slot(const Sweep& sweep, const Places& places,
+                     std::vector<std::string>::const_iterator value) {
+    for (auto output = sweep.outputs.begin(); output != sweep.outputs.end();) {
+      if (column_sums_.contains(output->value)) {
+        out_.add("{}.add(at, {});", column_sums_[output++->value], *value++);
+      } else if (output->columns) {
+        out_.add("{}.scatter({}, {}, {});", expressions_.whole_row(output->operand, output->index),
+                 value[0], value[1], expressions_.length_of(program_.width_of(output->operand)));
+        value += 2;
+        ++output;
+      } else {
+        const std::int64_t step = output->part.step;
+        out_.add(
+            "at.store({}, {});",
+            places.contains(output->operand) ? places.at(output->operand)
+                                             : expressions_.place_of(*output),
+            step == 1 ? *value : formatted("interleave({})", join({value, value + step}, ", ")));
+        value += step;
+        output += step;
+      }
+    }
   }
 
   const Schedule& schedule_;

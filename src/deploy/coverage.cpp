@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "plan/ranges.hpp"
 #include "runtime/tuned_plan.hpp"
 #include "support/errors.hpp"
 
@@ -40,7 +41,7 @@ std::vector<PlanChoices> tuned_plans_of(const Spec& spec, const Services& servic
 std::vector<Spec> specs_for_any_call(Request request) {
   std::vector rows{request.rows};
   if (!request.rows) rows.emplace_back(1);
-  std::vector alignments{request.alignment};
+  std::vector alignments{request.alignment.value_or(Alignment::aligned)};
   if (!request.alignment)
     alignments.insert(alignments.end(), {Alignment::shifted, Alignment::unaligned});
 
@@ -59,6 +60,29 @@ std::vector<Spec> specs_for_any_call(Request request) {
     }
   }
   return specs;
+}
+
+// A range stands for the kernels that calls of its lengths run, and for the one that a Request of
+// it gets. Where no kernel can serve a range, each length has its own.
+std::vector<Request> requests_within(const Request& request) {
+  if (request.max_cols <= request.cols || request.plan != PlanChoices{}) return {request};
+  Request last = request;
+  last.cols = request.max_cols;
+  CallSpec call = Spec::of(last).call();
+  std::vector<Request> requests;
+  if (!request.batch_invariant || range_around(request.cols).most >= request.max_cols) {
+    call.least_cols = request.cols;
+    if (has_kernel(call)) requests.push_back(request);
+  }
+  for (std::int64_t cols = request.cols; cols <= request.max_cols;) {
+    const auto [least, most] = range_around(cols);
+    call.least_cols = least;
+    Request& each = requests.emplace_back(request);
+    each.cols = has_kernel(call) ? least : cols;
+    each.max_cols = has_kernel(call) ? most : cols;
+    cols = each.max_cols + 1;
+  }
+  return requests;
 }
 
 // Keeps each possible kernel once, in the order of their coming.
@@ -81,8 +105,10 @@ std::vector<Variant> variants_of(const std::vector<KernelChoice>& kernels,
       Request request = kernel.request;
       request.batch_invariant |= settings.batch_invariant;
       // The variants that pins do not suit are left out, but the request itself must be possible.
-      plan_of(request);
-      for (const Spec& spec : specs_for_any_call(request)) variants.add(spec, kernel.origin);
+      plan_of(last_range_of(request));
+      for (const Request& each : requests_within(request)) {
+        for (const Spec& spec : specs_for_any_call(each)) variants.add(spec, kernel.origin);
+      }
     });
   }
   return variants.list;

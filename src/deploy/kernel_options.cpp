@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/form.hpp"
+#include "plan/ranges.hpp"
 #include "rowjit/formula.hpp"
 #include "support/errors.hpp"
 #include "support/pins.hpp"
@@ -146,8 +147,13 @@ std::vector<KernelChoice> KernelOptions::all() const {
   for (const std::string& dtype : dtypes) {
     choice.request.dtype = parse_dtype(dtype);
     for (const std::string& length : cols) {
-      choice.request.cols = parse_integer("cols", length);
-      plan_of(choice.request);  // throws now, before any work is done
+      const std::size_t dots = length.find("..");
+      choice.request.cols = parse_integer("cols", length.substr(0, dots));
+      choice.request.max_cols =
+          dots == std::string::npos ? 0 : parse_integer("cols", length.substr(dots + 2));
+      if (dots != std::string::npos && choice.request.max_cols < 1)
+        reject("the range {} ends before it starts", quote(length));
+      plan_of(last_range_of(choice.request));  // throws now, before any work is done
       choices.push_back(choice);
     }
   }
@@ -157,6 +163,12 @@ std::vector<KernelChoice> KernelOptions::all() const {
 KernelChoice KernelOptions::one() const {
   if (cols.size() > 1 || dtypes.size() > 1) reject("this command takes one --cols and one --dtype");
   return all().front();
+}
+
+Request last_range_of(Request request) {
+  if (request.max_cols > request.cols && request.cols > 0)
+    request.cols = std::max(request.cols, range_around(request.max_cols).least);
+  return request;
 }
 
 bool is_formula_file(std::string_view op) { return lowercase(op).ends_with(".row"); }

@@ -68,6 +68,9 @@ struct KernelOptions {
   bool operator==(const KernelOptions&) const = default;
 };
 
+// As much of the end of its range as calls run one kernel for.
+Request last_range_of(Request request);
+
 bool is_formula_file(std::string_view op);
 bool is_number(std::string_view text);
 

@@ -4,6 +4,7 @@
 
 #include "ops/catalog/formula_operations.hpp"
 #include "rowjit/error.hpp"
+#include "support/format.hpp"
 #include "support/pins.hpp"
 
 namespace rowjit::detail {
@@ -51,6 +52,8 @@ std::string manifest_entry(const Spec& spec) {
     entry["op"] = spec.operation->name;
   }
   entry["cols"] = problem.cols;
+  if (problem.least_cols != 0)
+    entry["cols"] = formatted("{}..{}", problem.least_cols, problem.cols);
   entry["dtype"] = name_of(spec.signature[0].value());
   if (const OrderedJson options = options_of(spec); !options.empty()) entry["options"] = options;
   if (problem.choices != PlanChoices{}) {

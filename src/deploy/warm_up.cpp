@@ -50,6 +50,7 @@ void load_manifest(KernelStore& store, const std::filesystem::path& manifest) {
   for (const Variant& variant : variants) {
     naming_origin(variant.origin, [&] {
       launcher_of_calls(store, variant.spec)->loaded_in(driver, scope.context());
+      if (variant.spec.problem.choices == PlanChoices{}) store.offer_to_calls(variant.spec.call());
     });
   }
 }

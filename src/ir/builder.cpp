@@ -64,6 +64,8 @@ Value ProgramBuilder::column_index(Size width) { return add(action::ColumnIndex{
 
 void ProgramBuilder::skip_rows_where(Value condition) { program_.skip = condition.id; }
 
+void ProgramBuilder::read_rows_until(Value end) { program_.reach = end.id; }
+
 void ProgramBuilder::output(std::string_view name, Value value, std::optional<Value> index) {
   if (!has(name)) return;
   const std::size_t number = index_of(name);
@@ -138,6 +140,7 @@ Program ProgramBuilder::finish() && {
     if (output.columns) roots.push_back(&*output.columns);
   }
   if (program_.skip) roots.push_back(&*program_.skip);
+  if (program_.reach) roots.push_back(&*program_.reach);
   for (const NodeId* root : roots) is_needed[*root] = true;
   for (NodeId id = all.size(); id-- > 0;) {
     if (!is_needed[id]) continue;

@@ -60,6 +60,9 @@ class ProgramBuilder {
   // The outputs must be written so that they do not depend on such a row.
   void skip_rows_where(Value condition);
 
+  // Promises the same of the matrices' columns from `end` on.
+  void read_rows_until(Value end);
+
   // Does nothing for an optional output that is absent.
   void output(std::string_view operand, Value value, std::optional<Value> index = {});
 

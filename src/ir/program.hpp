@@ -256,6 +256,9 @@ struct Program {
   // Where this per-row condition holds, no output depends on the row, so it need not be read.
   std::optional<NodeId> skip{};
 
+  // The same for the matrices' columns from this per-row integer on.
+  std::optional<NodeId> reach{};
+
   // Whether a user chose its names, which may then be any that CUDA has too.
   bool is_formula = false;
 

@@ -36,6 +36,11 @@ Compiler::Result Compiler::compile(const CompileJob& plain, const Describe& desc
   return result;
 }
 
+bool Compiler::has(const CompileJob& plain) const {
+  if (settings_.line_info_dir.empty()) return read(digest_of(plain)).has_value();
+  return read(digest_of(JobWithLines(plain, settings_.line_info_dir).job())).has_value();
+}
+
 std::optional<DiskCache::Result> Compiler::read(const std::string& digest) const {
   const int driver = DriverLibrary::version_if_any().value_or(std::numeric_limits<int>::max());
   return disk_.find_any(digest, driver / 1000);

@@ -32,6 +32,9 @@ class Compiler {
   // It stays in memory for as long as someone holds it. Null for a miss in cache-only mode.
   Result compile(const CompileJob& plain, const Describe& describe) const;
 
+  // Whether the disk has it. That counts as neither a hit nor a miss.
+  bool has(const CompileJob& plain) const;
+
   const DiskCache& disk() const { return disk_; }
   Counters counters() const;
 

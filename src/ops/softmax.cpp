@@ -32,6 +32,10 @@ Value where_kept(ProgramBuilder& p, Value x, double otherwise) {
   return p.has("length") ? where(less(p.column_index(), p.input("length")), x, otherwise) : x;
 }
 
+void read_only_valid_columns(ProgramBuilder& p) {
+  if (p.has("length")) p.read_rows_until(p.input("length"));
+}
+
 // However large it is, a finite mask is nothing beside logits over a temperature of 0. So a greedy
 // row is ranked as at a temperature of 1, and by only those parts of the mask that ban.
 Value added_mask(ProgramBuilder& p) {
@@ -71,12 +75,14 @@ Shifted shift(ProgramBuilder& p) {
 }
 
 void softmax_forward(ProgramBuilder& p) {
+  read_only_valid_columns(p);
   const auto [exponent, sum] = shift(p);
   const Value normalizer = (p.constant(1) / sum).named("normalizer");
   p.output("y", exp(exponent) * normalizer);
 }
 
 void log_softmax_forward(ProgramBuilder& p) {
+  read_only_valid_columns(p);
   auto [exponent, sum] = shift(p);
   if (p.has("temperature")) {
     // This takes the losers of a greedy row the rest of the way to -inf.
@@ -112,6 +118,7 @@ void output_dtemperature(ProgramBuilder& p, bool is_logarithm) {
 }
 
 void softmax_backward(ProgramBuilder& p) {
+  read_only_valid_columns(p);
   const Value y = p.input("y");
   const Value dy = p.input("dy");
   const Value expected = row_sum(where_kept(p, y * dy, 0)).named("expected");

@@ -1,7 +1,9 @@
 #include "plan/choices.hpp"
 
+#include <algorithm>
 #include <bit>
 
+#include "ir/traversal.hpp"
 #include "plan/alignment.hpp"
 #include "support/errors.hpp"
 
@@ -46,14 +48,19 @@ void require_each_valid(const Program& program, const Problem& problem) {
 }  // namespace
 
 int widest_vector(const Program& program, const Problem& problem) {
-  if (problem.alignment == Alignment::unaligned) return 1;
   const int full = full_vector_width(program);
+  if (is_plain(program)) return full;
+  if (problem.alignment == Alignment::unaligned) return 1;
   return problem.batch_invariant ? invariant_vector_width(problem.cols, full) : full;
 }
 
 Alignment alignment_for(const Problem& problem, int width) {
   if (width == 1) return Alignment::unaligned;
-  return problem.cols % width != 0 ? Alignment::shifted : problem.alignment;
+  const Alignment of_ends = problem.cols % width != 0 ? Alignment::shifted : Alignment::aligned;
+  const Alignment alignment = std::max(problem.alignment, of_ends);
+  // The ends of a shifted row would move with its address.
+  return problem.batch_invariant && alignment == Alignment::shifted ? Alignment::unaligned
+                                                                    : alignment;
 }
 
 void require_valid_choices(const Program& program, const Problem& problem) {

@@ -23,6 +23,7 @@ struct Problem {
   int spills = 0;  // how many earlier plans for this problem ran out of registers
   PlanChoices choices{};
   bool batch_invariant = false;
+  std::int64_t least_cols = 0;  // unless this is 0, the rows have from so many up to `cols`
 
   bool operator==(const Problem&) const = default;
 };
@@ -54,8 +55,12 @@ struct KernelPlan : Plan {
 
   // As in templates/rowjit/tile.cuh.
   bool is_piecewise() const { return alignment == Alignment::unaligned && vector_width > 1; }
+  bool is_realigned = false;
+  std::int64_t least_cols = 0;
   int margin = 0;
   int fenced_vectors = 4;
+
+  bool is_invariant = false;
 };
 
 // Throws if the choices cannot work.

@@ -39,6 +39,9 @@ constexpr double heavy_intensity = 3.75;
 // For each column. With more, memory hardly counts, and unrolled code takes minutes to compile.
 constexpr int most_unrolled_instructions = 256;
 
+// In shorter rows, most vectors would be at an end.
+constexpr int least_realigned_cols = 64;
+
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
 
@@ -49,7 +52,7 @@ class RowPlanner {
 
   KernelPlan plan() && {
     require_valid_choices(program_, problem_);
-    choose_vectors(problem_.alignment == Alignment::shifted && !can_shift());
+    choose_vectors(has_vectors());
     choose_storage();
     spread_row();
     choose_rows_per_block();
@@ -67,36 +70,44 @@ class RowPlanner {
     plan_.reasons.push_back(formatted(format, std::forward<Args>(args)...));
   }
 
-  // Whether shifted rows can have vectors. Only shared memory can keep sums by column. Pins that
-  // name no width count single elements there, as stored ones do.
-  bool can_shift() const {
-    if (!can_be_shifted(schedule_)) return false;
+  // A thread's sums need it to have the same columns in every row.
+  bool can_shift() const { return can_be_shifted(schedule_) && schedule_.column_sums.empty(); }
+
+  bool has_vectors() const {
+    if (problem_.alignment == Alignment::aligned) return true;
+    if (problem_.alignment == Alignment::shifted && can_shift()) return true;
+    // Pins that name no width count single elements here, as stored ones do.
+    if (!schedule_.is_plain || choices_ != PlanChoices{.cluster = choices_.cluster}) return false;
+    if (problem_.cols < least_realigned_cols) return false;
     if (schedule_.column_sums.empty()) return true;
-    if (!choices_.vector_width && choices_ != PlanChoices{.cluster = choices_.cluster})
-      return false;
+    // Sums in scratch would not be aligned with the vectors.
     RowPlanner trial(schedule_, problem_);
-    trial.choose_vectors(false);
+    trial.choose_vectors(true);
     trial.choose_storage();
     return trial.plan_.storage == Storage::registers;
   }
 
-  void choose_vectors(bool must_not_shift) {
-    const bool is_unaligned = problem_.alignment == Alignment::unaligned || must_not_shift;
-    const int width =
-        choices_.vector_width.value_or(is_unaligned ? 1 : widest_vector(program_, problem_));
+  void choose_vectors(bool has_vectors) {
+    int widest = widest_vector(program_, problem_);
+    if (problem_.batch_invariant)
+      widest = std::min<std::int64_t>(widest, std::bit_floor<std::uint64_t>(problem_.cols));
+    const int width = choices_.vector_width.value_or(has_vectors ? widest : 1);
     plan_.vector_width = width;
     plan_.alignment = alignment_for(problem_, width);
-    if (must_not_shift && plan_.alignment == Alignment::shifted) {
-      reject("{}: {} need aligned rows, or vector_width 1", program_.name,
-             schedule_.is_plain ? "sums over streamed rows" : "parts and groups of columns");
+    if (plan_.alignment == Alignment::shifted && !can_shift()) {
+      if (!schedule_.is_plain)
+        reject("{}: parts and groups of columns need aligned rows, or vector_width 1",
+               program_.name);
+      plan_.alignment = Alignment::unaligned;
     }
+    plan_.is_realigned = plan_.is_piecewise() && schedule_.is_plain;
     vectors_ = vectors_in(schedule_, schedule_.domains.front(), plan_);
     cost_ = VectorCost(schedule_, plan_);
     group_threads_ = threads_per_group(schedule_, plan_);
 
     if (choices_.vector_width) {
       because("The vector width is pinned.");
-    } else if (is_unaligned) {
+    } else if (!has_vectors) {
       because("Rows start at different offsets, so no vector suits them all.");
     } else if (width < full_vector_width(program_)) {
       because("Vectors of {} are the widest that divide the row.", width);
@@ -106,6 +117,8 @@ class RowPlanner {
     if (plan_.alignment == Alignment::shifted) {
       because("Rows may start or end inside a vector, so their ends go an element at a time.");
     }
+    if (plan_.is_realigned)
+      because("Rows may start anywhere, so vectors are shifted on their way.");
   }
 
   int largest_cluster() const {
@@ -209,7 +222,7 @@ class RowPlanner {
     // With few rows, a second matrix should not bring more blocks, which would only queue up.
     const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
     const int matrices = counts_one_matrix ? cost_.matrices : 1;
-    const bool sums_by_column = cost_.sum_bytes > 0 && plan_.alignment == Alignment::shifted;
+    const bool sums_by_column = cost_.sum_bytes > 0 && plan_.is_realigned;
     const bool is_intense =
         cost_.matrices > 1 && instructions_per_byte(schedule_) > heavy_intensity;
     const Traits traits{.is_weighted = cost_.column_registers > 0,
@@ -369,7 +382,7 @@ class RowPlanner {
                                                         choices_.blocks_per_sm.value_or(1));
     plan_.holds_columns =
         plan_.storage == Storage::registers && registers > 0 &&
-        plan_.alignment != Alignment::shifted && shortfalls_ == 0 &&
+        plan_.alignment != Alignment::shifted && !plan_.is_realigned && shortfalls_ == 0 &&
         with_row <= std::min(tuning_.holding_registers, budget - least_working_registers);
     if (plan_.holds_columns) because("The per-column inputs are small, so they load with the row.");
   }
@@ -383,8 +396,11 @@ class RowPlanner {
     // The working registers have room for one per-column vector on its way, but not for two.
     const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
     const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
-    const int wanted =
-        row_registers + column_registers + tuning_.working_registers + registers_for(shortfalls_);
+    // A window is half as long again as its vector.
+    const int window_registers =
+        plan_.is_realigned ? plan_.vectors_per_thread * cost_.registers / cost_.matrices / 2 : 0;
+    const int wanted = row_registers + column_registers + window_registers +
+                       tuning_.working_registers + registers_for(shortfalls_);
     const std::int64_t sum_bytes = column_sum_bytes(schedule_, plan_);
     const int with_sums = blocks_with_room(schedule_, plan_, target);
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(

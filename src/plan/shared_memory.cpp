@@ -36,11 +36,12 @@ std::int64_t column_sum_bytes(const Schedule& schedule, const Plan& plan,
   std::int64_t bytes = 0;
   for (const NodeId sum : schedule.column_sums) {
     if (plan.storage == Storage::streamed || sum == before) break;
-    const auto [width, vectors, is_shifted] = plan_for(schedule, *schedule.domain_of(sum), plan);
-    // As in templates/rowjit/shifted_sums.cuh.
-    const int more_if_shifted = is_shifted ? vectors + 4 : 0;
-    bytes += std::int64_t{4} * width * plan.rows_per_block *
-             (std::int64_t{vectors} * plan.threads_per_row + more_if_shifted);
+    const DomainPlan shape = plan_for(schedule, *schedule.domain_of(sum), plan);
+    // As in templates/rowjit/sums.cuh.
+    const bool has_loose = schedule.is_plain && plan.alignment != Alignment::aligned;
+    const std::int64_t loose =
+        has_loose ? divide_up(shape.vector_width - 1, plan.threads_per_row) : 0;
+    bytes += 4 * (shape.vector_width * shape.vectors_per_thread + loose) * threads_per_block(plan);
   }
   return bytes;
 }

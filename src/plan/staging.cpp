@@ -38,12 +38,6 @@ class Stager {
     } else {
       choose_prefetch_each_turn();
     }
-    // Another thread may have the same column in the next row. A block's exchange comes between.
-    const bool has_barrier =
-        !schedule_.stages.empty() && (plan_.threads_per_row > warp_size || plan_.cluster > 1);
-    if (cost_.sum_bytes > 0 && plan_.alignment == Alignment::shifted && !has_barrier) {
-      plan_.meeting = KernelPlan::Meeting::after_row;
-    }
   }
 
  private:
@@ -55,8 +49,9 @@ class Stager {
   // threads spread over many lines.
   void choose_margin() {
     const int width = plan_.vector_width;
+    const std::int64_t least_cols = problem_.least_cols != 0 ? problem_.least_cols : problem_.cols;
     const bool pays = width == 8 && plan_.threads_per_row >= warp_size;
-    if (has_shifted_columns() && pays && problem_.cols / width >= 4) plan_.margin = width;
+    if (has_shifted_columns() && pays && least_cols / width >= 4) plan_.margin = width;
   }
 
   // Given a longer stretch, ptxas starts work on more vectors than it has registers for, and
@@ -89,8 +84,9 @@ class Stager {
     plan_.prefetched_inputs = all_inputs;
     plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
     // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
-    plan_.prefetch =
-        schedule_.program.skip || plan_.margin > 0 ? Prefetch::before_loads : Prefetch::after_loads;
+    plan_.prefetch = schedule_.program.skip || schedule_.program.reach || plan_.margin > 0
+                         ? Prefetch::before_loads
+                         : Prefetch::after_loads;
     plan_.reasons.push_back(formatted("L2 fetches {} ahead, so that loads wait less.",
                                       counted(plan_.prefetch_distance, "row")));
   }
@@ -115,8 +111,8 @@ class Stager {
     const bool is_starved = plan_.cluster > 1 ? plan_.cluster < problem_.target->max_cluster
                                               : sm_bytes < enough && plan_.vectors_per_thread > 2;
     plan_.prefetch = Prefetch::before_stores;
-    // A weight that is read from around its vectors makes a turn longer still.
-    if (is_starved || plan_.margin > 0) plan_.prefetched_inputs = all_inputs;
+    // Realigning makes a turn longer still.
+    if (is_starved || plan_.is_realigned) plan_.prefetched_inputs = all_inputs;
     if (plan_.cluster > 1 && sm_bytes > 96 * kib) plan_.prefetched_inputs = 1;
     // With several sums by sample, a turn is so long that the next row has to start with it.
     if (sums_by_sample(schedule_) && plan_.cluster == 1 && sm_bytes < 48 * kib) {

@@ -25,7 +25,7 @@ enum class Access : std::uint8_t {
 // What sets a program apart from the plain ones.
 struct Traits {
   bool is_weighted = false;  // it has per-column inputs
-  bool is_heavy = false;     // it does much arithmetic on several matrices, or sums shifted columns
+  bool is_heavy = false;     // it does much arithmetic on several matrices, or sums realigned rows
   bool is_indexed = false;   // its rows share the entries of a table
   bool is_masking = false;   // it maps a long row, with only a repeated input beside it
   bool regroups = false;     // it reduces its groups several times in turn

@@ -85,7 +85,13 @@ void CompiledKernel::require_operands(const Binding& binding) const {
   const Spec& spec = blueprint_.spec;
   const Operation& operation = *spec.operation;
   require_signature(operation, binding.signature(), spec.signature);
-  if (binding.cols() != spec.problem.cols) {
+  const Problem& problem = spec.problem;
+  if (problem.least_cols != 0) {
+    if (binding.cols() >= problem.least_cols && binding.cols() <= problem.cols) return;
+    reject("{}: {} has {} columns, but this kernel takes {} to {}", operation.name,
+           operation.operands[0].name, binding.cols(), problem.least_cols, problem.cols);
+  }
+  if (binding.cols() != problem.cols) {
     reject("{}: {} has {} columns, but this kernel takes {}", operation.name,
            operation.operands[0].name, binding.row_length(operation.operands[0]),
            blueprint_.schedule.row_length(0));

@@ -15,13 +15,34 @@ std::shared_ptr<const Launcher> KernelStore::launcher_for(Request request) {
 void KernelStore::run(const Operation& operation, const Given& given, Stream stream) {
   const CheckedCall call(operation, given);
   const Binding& binding = call.binding();
-  const auto launch = [&](const CallSpec& spec) {
-    const auto find = [&] { return launcher_for(spec.whole()).get(); };
-    called_.get(spec, find)->launch(binding, spec.alignment, stream);
-  };
   if (binding.is_idle()) return;
+  const auto launch = [&](const CallSpec& spec) {
+    const Launcher* const* known = called_.find(spec);
+    (known != nullptr ? **known : choose(spec, binding.rows()))
+        .launch(binding, spec.alignment, stream);
+  };
   if (services_->settings.batch_invariant) return launch(call.spec().invariant(binding));
   launch(call.spec());
+}
+
+const Launcher& KernelStore::offer_to_calls(const CallSpec& spec) {
+  return *called_.get(spec, [&] { return launcher_for(spec.whole()).get(); });
+}
+
+const Launcher& KernelStore::choose(const CallSpec& exact, std::int64_t rows) {
+  const Settings& settings = services_->settings;
+  const CallSpec ranged = exact.in_range(rows);
+  if (!settings.width_ranges.value_or(true) || !has_kernel(ranged)) return offer_to_calls(exact);
+  if (const Launcher* const* known = called_.find(ranged)) return **known;
+  if (settings.cache_only) {
+    const bool takes_range = (settings.width_ranges || !is_cached(exact)) && is_cached(ranged);
+    return offer_to_calls(takes_range ? ranged : exact);
+  }
+  return offer_to_calls(settings.width_ranges || history_.is_changing(exact) ? ranged : exact);
+}
+
+bool KernelStore::is_cached(const CallSpec& spec) const {
+  return services_->compiler.has(Blueprint(spec.whole().on(current_target())).compile_job());
 }
 
 std::shared_ptr<const Launcher> KernelStore::launcher_for(Spec spec) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "runtime/launcher.hpp"
+#include "runtime/width_history.hpp"
 #include "support/growing_table.hpp"
 
 namespace rowjit::detail {
@@ -24,13 +25,21 @@ class KernelStore {
   // Checks a call, finds the kernel that suits it and queues that.
   void run(const Operation& operation, const Given& given, Stream stream);
 
+  // From now on, calls find this kernel before they think of another.
+  const Launcher& offer_to_calls(const CallSpec& spec);
+
  private:
+  // The kernel for a call's own length, or for its range.
+  const Launcher& choose(const CallSpec& exact, std::int64_t rows);
+  bool is_cached(const CallSpec& spec) const;
+
   std::shared_ptr<const Services> services_;
   std::mutex mutex_;
   std::unordered_map<Spec, std::shared_ptr<const Launcher>, SpecHash> launchers_;
 
   // Spares a warm call the lock above, and the comparing of a whole Spec.
   GrowingTable<CallSpec, const Launcher*> called_;
+  WidthHistory history_;
 };
 
 }  // namespace rowjit::detail

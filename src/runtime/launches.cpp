@@ -35,6 +35,7 @@ Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums
     if (!fits) room /= cursor.step;
   }
 
+  rows_.cols = static_cast<std::uint32_t>(binding.cols());
   parameters_[0] = &rows_;
   const auto operands = binding.operands();
   for (std::size_t i = 0; i < operands.size(); ++i) {

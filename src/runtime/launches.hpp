@@ -21,6 +21,7 @@ struct LevelParameter {
 
 struct RowsParameter {
   std::uint32_t count;
+  std::uint32_t cols;
   std::array<LevelParameter, max_row_levels - 1> inner;
 };
 

@@ -29,7 +29,7 @@ std::size_t round_up(std::int64_t bytes) { return divide_up(bytes, boundary) * b
 
 ScratchLayout::ScratchLayout(const SumCounts& sums, std::int64_t rows, std::int64_t cols,
                              std::int64_t heads)
-    : rows_(rows), heads_(std::max<std::int64_t>(heads, 1)) {
+    : rows_(rows), cols_(cols), heads_(std::max<std::int64_t>(heads, 1)) {
   const std::int64_t seat_bytes = sums.length(cols) * float_bytes;
   const std::int64_t affordable = partials_budget / std::max<std::int64_t>(seat_bytes, 1);
   most_seats_ = std::min(rows, std::max({affordable, least_seats, heads}));
@@ -82,6 +82,7 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
           0,
           seats,
           heads_,
+          static_cast<std::uint32_t>(cols_),
           static_cast<std::uint32_t>(partials),
           lanes_log2_for(partials),
           {}};

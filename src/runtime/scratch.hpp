@@ -19,6 +19,7 @@ struct SumsParameter {
   std::int64_t rows_before;
   std::int64_t seats;
   std::int64_t heads;
+  std::uint32_t cols;
   std::uint32_t partial_count;
   std::uint32_t lanes_log2;
   std::array<std::uint32_t, max_row_levels> kept;
@@ -47,6 +48,7 @@ class ScratchLayout {
   std::int64_t partials_for_each_head(std::int64_t resident, std::int64_t seats_each) const;
 
   std::int64_t rows_;
+  std::int64_t cols_;
   std::int64_t heads_;
   std::int64_t most_seats_;
   std::size_t terms_offset_;

@@ -45,8 +45,12 @@ inline std::uint32_t blocks_after_rows(const Blueprint& blueprint, const Binding
     const Domain& domain = *schedule.domain_of(output.value);
     const DomainPlan shape = plan_for(schedule, domain, blueprint.plan);
     const std::int64_t heads = binding.heads_of(output.operand);
-    const std::int64_t pieces =
-        heads * domain.cols / (shape.is_shifted ? 1 : std::min(shape.vector_width, 4));
+    // As sum_piece_width in templates/rowjit/sums.cuh.
+    const bool is_ranged = blueprint.plan.least_cols != 0;
+    const bool has_loose =
+        is_ranged ? blueprint.plan.is_piecewise() : domain.cols % shape.vector_width != 0;
+    const std::int64_t pieces = heads * (is_ranged ? binding.cols() : domain.cols) /
+                                (has_loose ? 1 : std::min(shape.vector_width, 4));
     threads = std::max(threads, pieces << lanes_log2_for(sums.partial_count * sums.heads /
                                                          std::max<std::int64_t>(heads, 1)));
     ++count;

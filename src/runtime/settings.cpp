@@ -21,10 +21,14 @@ Reporter::Listener to_standard_error(const char* prefix) {
   };
 }
 
-bool flag(std::optional<bool> option, const char* variable) {
-  if (option) return *option;
+std::optional<bool> choice(std::optional<bool> option, const char* variable) {
+  if (option) return option;
   const std::string text = environment(variable);
-  return !text.empty() && parse_flag(variable, text);
+  return text.empty() ? std::nullopt : std::optional(parse_flag(variable, text));
+}
+
+bool flag(std::optional<bool> option, const char* variable) {
+  return choice(option, variable).value_or(false);
 }
 
 std::uint64_t max_cache_bytes() {
@@ -72,6 +76,7 @@ Settings Settings::of(const RuntimeOptions& options) {
   settings.cache_only = flag(options.cache_only, "ROWJIT_CACHE_ONLY");
   settings.dependent_launch = options.dependent_launch;
   settings.batch_invariant = flag(options.batch_invariant, "ROWJIT_BATCH_INVARIANT");
+  settings.width_ranges = choice(options.width_ranges, "ROWJIT_WIDTH_RANGES");
   settings.record_to = path_from(options.record_to, "ROWJIT_RECORD_TO");
   settings.line_info_dir = path_from(options.line_info_dir, "ROWJIT_LINE_INFO_DIR");
   if (!settings.on_log && flag({}, "ROWJIT_LOG")) settings.on_log = to_standard_error("rowjit: ");

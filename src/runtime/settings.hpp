@@ -17,6 +17,7 @@ struct Settings : CompilerSettings {
   Reporter::Listener on_log{};
   bool dependent_launch = false;
   bool batch_invariant = false;
+  std::optional<bool> width_ranges{};
   std::filesystem::path record_to{};
 };
 

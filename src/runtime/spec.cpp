@@ -2,26 +2,16 @@
 
 #include "jit/device_library.hpp"
 #include "plan/alignment.hpp"
+#include "plan/ranges.hpp"
 #include "plan/shared_memory.hpp"
 #include "runtime/checked_call.hpp"
+#include "runtime/facts.hpp"
 #include "runtime/scratch.hpp"
 #include "support/errors.hpp"
-#include "support/growing_table.hpp"
 
 namespace rowjit {
 namespace detail {
 namespace {
-
-// All that a program depends on.
-struct ProgramKey {
-  const Operation* operation;
-  Signature signature;
-
-  std::size_t hash() const {
-    return hash_of(reinterpret_cast<std::uintptr_t>(operation), signature.hash());
-  }
-  bool operator==(const ProgramKey&) const = default;
-};
 
 // There are two such kernels: one for rows that start on a vector, and one for all others.
 CallSpec with_invariance(CallSpec call, bool is_aligned) {
@@ -31,20 +21,40 @@ CallSpec with_invariance(CallSpec call, bool is_aligned) {
   return call;
 }
 
+// Only a program with parts has invariant vectors that divide its row.
+int invariant_width(const CallSpec& call) {
+  const int full = full_vector_width(*call.operation, call.signature);
+  const bool is_plain = ProgramFacts::of(*call.operation, call.signature).is_plain;
+  return is_plain ? full : invariant_vector_width(call.cols, full);
+}
+
+void require_valid_range(const CallSpec& call) {
+  const Operation& operation = *call.operation;
+  operation.require_cols(call.cols);
+  const ProgramFacts& facts = ProgramFacts::of(operation, call.signature);
+  if (facts.least_ranged_cols > max_cols)
+    reject("{}: a kernel with parts or groups of columns serves one width, not a range",
+           operation.name);
+  if (call.least_cols < facts.least_ranged_cols) {
+    reject("{}: a range must start at {} columns or more, not at {}", operation.name,
+           facts.least_ranged_cols, call.least_cols);
+  }
+  if (!has_kernel(call))
+    reject("{}: its batch-invariant kernels serve one width each", operation.name);
+}
+
 }  // namespace
 
-// Building a program takes many times as long as a launch, and training asks before each backward.
-const SumCounts& sum_counts_of(const Operation& operation, Signature signature) {
-  // Never destroyed: other threads may still ask while the process exits.
-  static auto& known = *new GrowingTable<ProgramKey, SumCounts>;
-  return known.get({&operation, signature},
-                   [&] { return sum_counts_of(operation.program(signature)); });
+bool has_kernel(const CallSpec& call) {
+  if (call.least_cols == 0) return true;
+  const ProgramFacts& facts = ProgramFacts::of(*call.operation, call.signature);
+  return call.least_cols >= facts.least_ranged_cols && (facts.is_plain || !call.batch_invariant);
 }
 
 std::size_t scratch_bytes(const Operation& operation, const Given& given) {
   const CheckedCall call(operation, given);
   const Binding& binding = call.binding();
-  return ScratchLayout(sum_counts_of(operation, binding.signature()), binding).bytes();
+  return ScratchLayout(ProgramFacts::of(operation, binding.signature()).sums, binding).bytes();
 }
 
 Spec Spec::of(const Request& request) {
@@ -55,19 +65,35 @@ Spec Spec::of(const Request& request) {
   }
   const Signature signature = operation.signature(request.dtype, request.options);
   const int full_width = full_vector_width(operation, signature);
-  CallSpec call{&operation, signature, request.cols, request.alignment.value_or(Alignment::aligned),
-                request.rows ? regime_of(*request.rows, request.cols) : Regime::many_rows};
-  if (request.batch_invariant) {
-    call = with_invariance(call, call.alignment == Alignment::aligned ||
-                                     invariant_vector_width(request.cols, full_width) == 1);
-  } else if (request.cols % full_width != 0) {
-    // As alignment_of would have it, so that a request and a call for the same kernel are equal.
-    call.alignment = std::max(call.alignment, Alignment::shifted);
+  if (request.max_cols != 0 && request.max_cols < request.cols) {
+    reject("{}: a range from {} columns cannot end at {}", operation.name, request.cols,
+           request.max_cols);
   }
+  const std::int64_t cols = std::max(request.cols, request.max_cols);
+  const bool is_ranged = cols > request.cols;
+  CallSpec call{&operation,
+                signature,
+                cols,
+                request.alignment.value_or(is_ranged ? Alignment::shifted : Alignment::aligned),
+                request.rows ? regime_of(*request.rows, cols) : Regime::many_rows,
+                request.batch_invariant,
+                is_ranged ? request.cols : 0};
+  if (is_ranged) require_valid_range(call);
+  // As alignment_of would have it, so that a request and a call for the same kernel are equal.
+  const int width = request.batch_invariant ? invariant_width(call) : full_width;
+  if (cols % width != 0) call.alignment = std::max(call.alignment, Alignment::shifted);
+  if (request.batch_invariant)
+    call = with_invariance(call, call.alignment == Alignment::aligned || width == 1);
   Spec spec = call.whole();
   spec.problem.choices = request.plan;
   spec.names_target = !request.arch.empty();
   return spec.names_target ? spec.on(find_target(request.arch)) : spec;
+}
+
+CallSpec Spec::call() const {
+  return {operation,         signature,      problem.cols,
+          problem.alignment, problem.regime, problem.batch_invariant,
+          problem.least_cols};
 }
 
 Spec Spec::on(const Target& target) const {
@@ -96,22 +122,33 @@ CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
 
 CallSpec CallSpec::invariant(const Binding& binding) const {
   if (alignment == Alignment::aligned) return with_invariance(*this, true);
-  const int width = invariant_vector_width(cols, full_vector_width(*operation, signature));
-  return with_invariance(*this, alignment_of(binding, width) == Alignment::aligned);
+  return with_invariance(*this,
+                         alignment_of(binding, invariant_width(*this)) == Alignment::aligned);
+}
+
+CallSpec CallSpec::in_range(std::int64_t rows) const {
+  const auto [least, most] = range_around(cols);
+  if (least == most) return *this;
+  CallSpec call = *this;
+  call.cols = most;
+  call.least_cols = least;
+  if (most % full_vector_width(*operation, signature) != 0 && alignment == Alignment::aligned)
+    call.alignment = batch_invariant ? Alignment::unaligned : Alignment::shifted;
+  if (!batch_invariant) call.regime = regime_of(rows, most);
+  return call;
 }
 
 Spec CallSpec::whole() const {
-  return {
-      operation,
-      signature,
-      {.cols = cols, .alignment = alignment, .regime = regime, .batch_invariant = batch_invariant}};
+  return {operation,
+          signature,
+          {.cols = cols,
+           .alignment = alignment,
+           .regime = regime,
+           .batch_invariant = batch_invariant,
+           .least_cols = least_cols}};
 }
 
-std::size_t SpecHash::operator()(const Spec& spec) const {
-  const Problem& problem = spec.problem;
-  return CallSpec{spec.operation, spec.signature, problem.cols, problem.alignment, problem.regime}
-      .hash();
-}
+std::size_t SpecHash::operator()(const Spec& spec) const { return spec.call().hash(); }
 
 Blueprint::Blueprint(const Spec& spec)
     : spec(spec),

@@ -12,6 +12,8 @@
 
 namespace rowjit::detail {
 
+struct CallSpec;
+
 struct Spec {
   const Operation* operation;
   Signature signature;
@@ -20,6 +22,8 @@ struct Spec {
 
   static Spec of(const Request& request);
   static Spec of(const Operation& operation, const Binding& binding);
+
+  CallSpec call() const;
 
   // The same for another architecture.
   Spec on(const Target& target) const;
@@ -40,11 +44,15 @@ struct CallSpec {
   Alignment alignment;
   Regime regime;
   bool batch_invariant = false;
+  std::int64_t least_cols = 0;
 
   static CallSpec of(const Operation& operation, const Binding& binding);
 
   // For the call that this is of.
   CallSpec invariant(const Binding& binding) const;
+
+  // For the range that has its length, with so many rows. It may be one that no kernel can serve.
+  CallSpec in_range(std::int64_t rows) const;
 
   Spec whole() const;
   std::size_t hash() const {
@@ -58,7 +66,9 @@ struct SpecHash {
   std::size_t operator()(const Spec& spec) const;
 };
 
-const SumCounts& sum_counts_of(const Operation& operation, Signature signature);
+// Whether a kernel can serve this call's range, if it has one.
+bool has_kernel(const CallSpec& call);
+
 std::size_t scratch_bytes(const Operation& operation, const Given& given);
 
 // What follows from a Spec short of compiling.

@@ -26,6 +26,7 @@ struct Rows {
   };
 
   u32 count;
+  u32 cols;
   Level inner[row_levels - 1];
 
   template <u32 Innermost = row_levels - 1>
@@ -81,7 +82,9 @@ struct Table {
 
 // A row, or a part of one, whose address is known. parts.cuh has these.
 template <class P>
-concept AnyPart = P::is_part;
+concept AnyPart = requires(P part) {
+  part.is_part;
+};
 
 // One element.
 template <class T>

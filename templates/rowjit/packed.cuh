@@ -170,6 +170,41 @@ struct Packed<i64, N> {
   ROWJIT_DEVICE Values unpack() const { return __builtin_bit_cast(Values, *this); }
 };
 
+// The three aligned halves of a vector among which one at any address lies. Loading them waits for
+// nothing, so all of a tile's can go out before the first is cut.
+template <class T, u32 N>
+struct Window {
+  using Half = Packed<T, N / 2>;
+
+  Half halves[3];
+
+  static ROWJIT_DEVICE u32 excess_of(const T* source) {
+    return static_cast<u32>(reinterpret_cast<u64>(source) % Half::bytes);
+  }
+
+  // Reads up to N / 2 elements to either side.
+  static ROWJIT_DEVICE Window around(const T* source) {
+    const T* first = source - excess_of(source) / sizeof(T);
+    return {{Half::load(first), Half::load(first + N / 2), Half::load(first + N)}};
+  }
+
+  // `source` may be any address that is as far off a boundary.
+  ROWJIT_DEVICE Packed<T, N> cut(const T* source) const {
+    const u32 excess = excess_of(source);
+    const auto word = [&](u32 i) {
+      const auto at = [&](u32 j) { return halves[j / Half::words].bits.word[j % Half::words]; };
+      return Half::words > 1 && (excess & 4) != 0 ? at(i + Half::words - 1) : at(i);
+    };
+    Packed<T, N> packed;
+#pragma unroll
+    for (u32 i = 0; i < 2 * Half::words; ++i) {
+      packed.bits.word[i] =
+          sizeof(T) == 4 ? word(i) : ptx::shift_pair(word(i), word(i + 1), 8 * excess);
+    }
+    return packed;
+  }
+};
+
 // A float, or an i64 if T is an integer.
 template <class T>
 ROWJIT_DEVICE auto load_element(const T* source) {

@@ -98,8 +98,9 @@ struct Part {
     return held;
   }
 
-  template <class Values>
-  ROWJIT_DEVICE void store(i64 column, const Values& values) const {
+  template <class At, class Values>
+  ROWJIT_DEVICE void store(const At& at, const Values& values) const {
+    const i64 column = at.column;
     if (!is_there) return;
     if constexpr (Repeat > 1) {
       if (static_cast<u32>(column) % Repeat == 0)

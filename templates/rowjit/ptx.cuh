@@ -28,6 +28,11 @@ ROWJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 ROWJIT_DEVICE float rsqrt(float x) { return rsqrtf(x); }
 ROWJIT_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
 
+// The low word of the pair, once that is shifted down by `bits` modulo 32.
+ROWJIT_DEVICE u32 shift_pair(u32 low, u32 high, u32 bits) {
+  return __funnelshift_r(low, high, bits);
+}
+
 // Within two units in the last place. Unlike the exact one, it has no branch.
 ROWJIT_DEVICE float sqrt(float x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));

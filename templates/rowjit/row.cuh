@@ -45,10 +45,11 @@ class Row {
   ROWJIT_DEVICE Row(const Rows& rows, const Anchor& anchor, u32 number = Seat<Plan>::number())
       : is_spare_(Plan::rows_per_block > 1 && number >= rows.count),
         number_(is_spare_ ? rows.count - 1 : number),
-        index_(rows.locate(number_)) {
+        index_(rows.locate(number_)),
+        cols_(Layout<Plan>::length(rows.cols)) {
     if constexpr (Plan::shifted) {
       const u32 to_boundary = elements_to_boundary(anchor.row(index_), Plan::vector_width);
-      head_ = to_boundary < Plan::cols ? to_boundary + Plan::margin : Plan::cols;
+      head_ = to_boundary < cols_ ? to_boundary + Plan::margin : cols_;
     }
   }
 
@@ -69,24 +70,31 @@ class Row {
 
   // A skipped row is not read: its tiles hold zeros, its streamed reductions stay empty, and its
   // picks are NaN.
-  ROWJIT_DEVICE void skip_if(bool condition) { is_skipped_ = condition; }
+  ROWJIT_DEVICE void skip_if(bool condition) { reach_.is_skipped = condition; }
+
+  // Its tiles may hold zeros from this column on.
+  ROWJIT_DEVICE void read_until(i64 end) {
+    reach_.is_limited = true;
+    reach_.end = end < 0 ? 0 : end < cols_ ? static_cast<u32>(end) : cols_;
+  }
 
   // True in one of the threads of a row that is not spare.
   ROWJIT_DEVICE bool is_leader() const { return thread_ == 0 && !is_spare_; }
 
   ROWJIT_DEVICE Tile<Plan> tile(u32 number = 0) const {
-    return {index_, thread_, head_, number, is_skipped_};
+    return {index_, thread_, head_, number, cols_, reach_};
   }
 
   // Calls `visit(tile)` for each tile in turn. Name the reductions that it adds to.
   template <class Visit, class... Reductions>
   ROWJIT_DEVICE void stream(Visit visit, Reductions&... reductions) const {
-    if (sizeof...(Reductions) > 0 && is_skipped_) return;
+    if (sizeof...(Reductions) > 0 && reach_.is_skipped) return;
+    const u32 tiles = Layout<Plan>::tiles == 1 ? 1 : Layout<Plan>::tiles_for(cols_);
     if constexpr (sizeof...(Reductions) == 0) {
       // The tiles that the pass before read last are the likeliest to be in L2.
 #pragma unroll 1
       for (u32 number = tiles; number-- > 0;) visit(tile(number));
-    } else if constexpr (tiles <= tiles_per_run) {
+    } else if constexpr (Layout<Plan>::tiles <= tiles_per_run) {
       visit_tiles(visit, 0, tiles);
     } else {
 #pragma unroll 1
@@ -148,7 +156,7 @@ class Row {
   ROWJIT_DEVICE auto pick(Indices columns, Evaluate evaluate) const {
     const auto at_one = [&](i64 column) {
       using Value = decltype(element_of(evaluate(PickedSlot<Plan>{}), 0));
-      if (is_skipped_ || column < 0 || column >= Cols) return missing(Value{});
+      if (reach_.is_skipped || column < 0 || column >= length<Cols>()) return missing(Value{});
       return element_of(evaluate(PickedSlot<Plan>{{index_, column, 0}}), 0);
     };
     if constexpr (AnyVec<Indices>) {
@@ -177,7 +185,13 @@ class Row {
       : is_spare_(row.is_spare_),
         number_(row.number_),
         index_(row.index_),
-        is_skipped_(row.is_skipped_) {}
+        cols_(Plan::cols),
+        reach_(row.reach_) {}
+
+  template <u32 Cols>
+  ROWJIT_DEVICE u32 length() const {
+    return Layout<Plan>::template length<Cols>(cols_);
+  }
 
   template <class T>
   static ROWJIT_DEVICE bool is_shared(const Strided<T>& operand) {
@@ -195,14 +209,13 @@ class Row {
     constexpr u32 per_vector = 16 / sizeof(T);
     constexpr u32 share = (Cols / per_vector + Plan::cluster - 1) / Plan::cluster;
     const u32 head = elements_to_boundary(start, per_vector);
-    const u32 vectors = head < Cols ? (Cols - head) / per_vector : 0;
+    const u32 end = reach_.is_limited ? reach_.end : length<Cols>();
+    const u32 vectors = head < end ? (end - head) / per_vector : 0;
     const u32 first = thread_ / Plan::threads_per_row * share;
     if (first >= vectors) return;
     const u32 count = vectors - first < share ? vectors - first : share;
     ptx::prefetch(start + head + first * per_vector, 16 * count);
   }
-
-  static constexpr u32 tiles = Layout<Plan>::tiles;
 
   // A running fp32 sum drifts over thousands of terms, so long rows are reduced in runs.
   static constexpr u32 tiles_per_run = 32;
@@ -221,9 +234,10 @@ class Row {
   bool is_spare_;
   u32 number_;
   RowIndex index_;
+  u32 cols_;
   u32 thread_ = Seat<Plan>::thread();
   u32 head_ = 0;
-  bool is_skipped_ = false;
+  Reach reach_;
 };
 
 }  // namespace rowjit::device

@@ -25,7 +25,7 @@ class Stash {
   // For the passes after that.
   ROWJIT_DEVICE Registers<Plan, T> load_again(const Tile<Plan>& tile) const {
     if (!keeps(tile)) return tile.load(matrix_);
-    return tile.template gather<T>([&](auto at) { return fetch(tile, at); });
+    return tile.template gather<T>([&](auto at) { return fetch(tile, at); }, tile.reach);
   }
 
  private:
@@ -35,7 +35,7 @@ class Stash {
   static constexpr u32 vectors = Plan::stashed_tiles * Plan::vectors_per_thread * threads;
 
   static ROWJIT_DEVICE bool keeps(const Tile<Plan>& tile) {
-    return tile.number < Plan::stashed_tiles && !tile.is_skipped;
+    return tile.number < Plan::stashed_tiles && !tile.reach.is_skipped;
   }
 
   static ROWJIT_DEVICE T* place(const Tile<Plan>& tile, u32 index) {

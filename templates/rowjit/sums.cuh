@@ -9,11 +9,11 @@
 
 namespace rowjit::device {
 
-// Column sums move in pieces of up to 16 bytes, if their rows are aligned.
+// Partial sums move in pieces of up to 16 bytes, if their rows are aligned.
 template <class Plan>
-constexpr u32 sum_piece_width = Plan::shifted            ? 1
-                                : Plan::vector_width < 4 ? Plan::vector_width
-                                                         : 4;
+constexpr u32 sum_piece_width = Layout<Plan>::most_loose > 0 ? 1
+                                : Plan::vector_width < 4     ? Plan::vector_width
+                                                             : 4;
 
 // The parts of scratch memory. src/runtime/scratch.hpp has its host twin.
 struct Sums {
@@ -24,6 +24,7 @@ struct Sums {
   i64 rows_before;  // those that earlier launches of the call took
   i64 seats;        // a multiple of heads, so that a seat stays with one head
   i64 heads;
+  u32 cols;
   u32 partial_count;  // for each sum and head
   u32 lanes_log2;     // of the threads that add up the partial sums of one column
   u32 kept[4];        // the sizes of the levels that make up the heads, from the innermost on
@@ -32,9 +33,12 @@ struct Sums {
 
   // Of the sum that comes after others with so many columns between them. In this form, sums of one
   // width need a single product with `cols`; some kernels have no register for another.
-  ROWJIT_DEVICE f32* partial(i64 columns_before, u32 number, u32 cols) const {
-    return partials + (columns_before / cols * heads * partial_count + number) * cols +
-           columns_before % cols * heads * partial_count;
+  template <class Plan>
+  ROWJIT_DEVICE f32* partial(i64 columns_before, u32 number) const {
+    return partials +
+           (columns_before / Plan::cols * heads * partial_count + number) *
+               Layout<Plan>::length(cols) +
+           columns_before % Plan::cols * heads * partial_count;
   }
 
   template <class Plan>
@@ -82,13 +86,17 @@ template <class Plan, i64 ColumnsBefore, u32 Offset>
 class ColumnSum {
  public:
   ROWJIT_DEVICE explicit ColumnSum(const Sums& sums)
-      : sums_(sums), partial_(sums.partial(ColumnsBefore, Seat<Plan>::number(), Plan::cols)) {
-    if (Plan::sums_in_shared || sums.is_first_launch())
-      for_each_slot([&](At at) { write(at, {}); });
+      : sums_(sums), partial_(sums.partial<Plan>(ColumnsBefore, Seat<Plan>::number())) {
+    if (!Plan::sums_in_shared && !sums.is_first_launch()) return;
+    if (Seat<Plan>::number() >= sums.seats) return;
+#pragma unroll 1
+    for (u32 number = 0; number < Layout<Plan>::tiles; ++number) {
+      tile_of(Seat<Plan>::thread(), number).for_each([&](auto at) { write(at, at.spread(0.0F)); });
+    }
   }
 
-  ROWJIT_DEVICE void add(const VectorSlot<Plan>& at,
-                         const Vec<float, Plan::vector_width>& terms) const {
+  template <u32 Width, bool Loose>
+  ROWJIT_DEVICE void add(const Slot<Plan, Width, Loose>& at, const Vec<float, Width>& terms) const {
     write(at, read(at) + terms);
   }
 
@@ -104,79 +112,99 @@ class ColumnSum {
 
  private:
   static constexpr u32 width = Plan::vector_width;
-  static constexpr u32 piece_width = sum_piece_width<Plan>;
+  static constexpr u32 piece_width = !Plan::sums_in_shared ? sum_piece_width<Plan>
+                                     : width < 4           ? width
+                                                           : 4;
   static constexpr u32 pieces_per_thread = Plan::vectors_per_thread * width / piece_width;
-  static constexpr u32 threads = Plan::threads_per_row * Plan::rows_per_block;
-  using At = VectorSlot<Plan>;
-  using Values = Vec<float, width>;
-  using Piece = Packed<f32, piece_width>;
+  static constexpr u32 per_seat = Plan::threads_per_row;
+  static constexpr u32 threads = per_seat * Plan::rows_per_block;
 
-  template <class Visit>
-  ROWJIT_DEVICE void for_each_slot(Visit visit) const {
-    if (Seat<Plan>::number() >= sums_.seats) return;
-#pragma unroll 1
-    for (u32 number = 0; number < Layout<Plan>::tiles; ++number) {
-      Tile<Plan>{{}, Seat<Plan>::thread(), 0, number, false}.for_each(visit);
-    }
+  ROWJIT_DEVICE Tile<Plan> tile_of(u32 thread, u32 number = 0) const {
+    return {{}, thread, 0, number, Layout<Plan>::length(sums_.cols)};
   }
 
-  // Neighbouring threads have neighbouring pieces of 16 bytes, which avoids bank conflicts.
+  // Neighbouring threads have neighbouring pieces of 16 bytes, which avoids bank conflicts. The
+  // sums of loose elements come after those.
+  template <bool Loose>
   static ROWJIT_DEVICE f32* shared_piece(u32 piece, u32 thread) {
-    return static_cast<f32*>(ptx::dynamic_shared()) + Offset / 4 +
-           (piece * threads + thread) * piece_width;
+    f32* first = static_cast<f32*>(ptx::dynamic_shared()) + Offset / 4;
+    if (Loose) return first + (pieces_per_thread * piece_width + piece) * threads + thread;
+    return first + (piece * threads + thread) * piece_width;
   }
 
-  ROWJIT_DEVICE f32* piece_at(const At& at, u32 element) const {
+  template <u32 Width, bool Loose>
+  ROWJIT_DEVICE f32* piece_at(const Slot<Plan, Width, Loose>& at, u32 element) const {
     if constexpr (!Plan::sums_in_shared) return partial_ + at.column + element;
-    return shared_piece((at.index * width + element) / piece_width, ptx::thread_index());
+    return shared_piece<Loose>(Loose ? at.index : (at.index * width + element) / piece_width,
+                               ptx::thread_index());
   }
 
   // Adds up the block's seats from `begin` to `end`, with all of its threads.
   ROWJIT_DEVICE void flush_seats(u32 begin, u32 end, u32 partial) const {
-    constexpr u32 per_seat = Plan::threads_per_row;
     constexpr u32 per_vector = width / piece_width;
     const u32 threads_before = ptx::block_index() % Plan::cluster * per_seat;
+    f32* sums = sums_.partial<Plan>(ColumnsBefore, partial);
 #pragma unroll 2
     for (u32 i = ptx::thread_index(); i < pieces_per_thread * per_seat; i += threads) {
       // In the order of the columns, so that a warp writes whole sectors.
       const u32 thread = i / per_vector % per_seat;
       const u32 index = i / per_vector / per_seat;
-      const u32 piece = index * per_vector + i % per_vector;
-      const u32 vector = index * Layout<Plan>::threads + threads_before + thread;
-      const u32 column = vector * width + i % per_vector * piece_width;
-      if (column >= Plan::cols) continue;
-      f32* destination = sums_.partial(ColumnsBefore, partial, Plan::cols) + column;
-      Vec<float, piece_width> sum{};
-      if (!sums_.is_first_launch()) sum = Piece::load(destination).unpack();
-#pragma unroll 4
-      for (u32 seat = begin; seat < end; ++seat) {
-        sum = sum + Piece::load(shared_piece(piece, seat * per_seat + thread)).unpack();
-      }
-      Piece::pack(sum).store_global(destination);
+      const Tile<Plan> tile = tile_of(threads_before + thread);
+      const u32 vector = tile.first_vector() + index * Layout<Plan>::step;
+      if (vector >= tile.body_vectors()) continue;
+      flush_piece<piece_width, false>(sums + vector * width + i % per_vector * piece_width,
+                                      index * per_vector + i % per_vector, thread, begin, end);
+    }
+    if constexpr (Layout<Plan>::loose_per_thread > 0) {
+      if (ptx::thread_index() >= per_seat) return;
+      tile_of(threads_before + ptx::thread_index()).for_each_loose([&](LooseSlot<Plan> at) {
+        flush_piece<1, true>(sums + at.column, at.index, ptx::thread_index(), begin, end);
+      });
     }
   }
 
-  ROWJIT_DEVICE Values read(const At& at) const {
-    Values values;
+  template <u32 Width, bool Loose>
+  ROWJIT_DEVICE void flush_piece(f32* destination, u32 piece, u32 thread, u32 begin,
+                                 u32 end) const {
+    using Piece = Packed<f32, Width>;
+    constexpr bool is_aligned = Width == sum_piece_width<Plan>;
+    Vec<float, Width> sum{};
+    if (!sums_.is_first_launch())
+      sum = (is_aligned ? Piece::load(destination) : Piece::load_piecewise(destination)).unpack();
+#pragma unroll 4
+    for (u32 seat = begin; seat < end; ++seat) {
+      sum = sum + Piece::load(shared_piece<Loose>(piece, seat * per_seat + thread)).unpack();
+    }
+    if (!is_aligned) return Piece::pack(sum).store_piecewise(destination);
+    Piece::pack(sum).store_global(destination);
+  }
+
+  template <u32 Width, bool Loose>
+  ROWJIT_DEVICE Vec<float, Width> read(const Slot<Plan, Width, Loose>& at) const {
+    constexpr u32 each = Loose ? 1 : piece_width;
+    Vec<float, Width> values;
 #pragma unroll
-    for (u32 first = 0; first < width; first += piece_width) {
-      const auto piece = Piece::load(piece_at(at, first)).unpack();
+    for (u32 first = 0; first < Width; first += each) {
+      const auto piece = Packed<f32, each>::load(piece_at(at, first)).unpack();
 #pragma unroll
-      for (u32 i = 0; i < piece_width; ++i) values.element[first + i] = piece.element[i];
+      for (u32 i = 0; i < each; ++i) values.element[first + i] = piece.element[i];
     }
     return values;
   }
 
-  ROWJIT_DEVICE void write(const At& at, const Values& values) const {
+  template <u32 Width, bool Loose>
+  ROWJIT_DEVICE void write(const Slot<Plan, Width, Loose>& at,
+                           const Vec<float, Width>& values) const {
+    constexpr u32 each = Loose ? 1 : piece_width;
 #pragma unroll
-    for (u32 first = 0; first < width; first += piece_width) {
-      Vec<float, piece_width> piece;
+    for (u32 first = 0; first < Width; first += each) {
+      Vec<float, each> piece;
 #pragma unroll
-      for (u32 i = 0; i < piece_width; ++i) piece.element[i] = values.element[first + i];
+      for (u32 i = 0; i < each; ++i) piece.element[i] = values.element[first + i];
       if constexpr (Plan::sums_in_shared) {
-        Piece::pack(piece).store(piece_at(at, first));
+        Packed<f32, each>::pack(piece).store(piece_at(at, first));
       } else {
-        Piece::pack(piece).store_global(piece_at(at, first));
+        Packed<f32, each>::pack(piece).store_global(piece_at(at, first));
       }
     }
   }

@@ -11,10 +11,14 @@ namespace rowjit::device {
 
 // What a plan need not state.
 struct PlainPlan {
+  // Unless this is 0, a launch gives the length of the rows: from this up to `cols`.
+  static constexpr u32 least_cols = 0;
   // Rows may start or end off a vector boundary.
   static constexpr bool shifted = false;
   // Or vectors go by column, wherever a row starts, and move an element at a time.
   static constexpr bool piecewise = false;
+  // A tile of those moves in aligned pieces even so, and is shifted on the way.
+  static constexpr bool realigned = false;
   // Elements at either end of a shifted row that are always loose. They leave room for the body's
   // per-column inputs to be read from the boundaries around them.
   static constexpr u32 margin = 0;
@@ -38,15 +42,32 @@ struct Layout {
   static constexpr u32 threads = Plan::threads_per_row * Plan::cluster;
   static constexpr u32 tile_vectors = threads * Plan::vectors_per_thread;
 
+  static constexpr u32 step = threads;  // from one of a thread's vectors to the next
+
+  static constexpr bool is_ranged = Plan::least_cols != 0;
+  static constexpr u32 least_cols = is_ranged ? Plan::least_cols : Plan::cols;
+
   // The body's length in vectors depends on where the row starts, and lies between these two.
   static constexpr u32 most_vectors = Plan::cols / width;
   static constexpr u32 longest_ends = Plan::shifted ? width - 1 + 2 * Plan::margin : 0;
   static constexpr u32 least_vectors =
-      Plan::cols < longest_ends ? 0 : (Plan::cols - longest_ends) / width;
+      least_cols < longest_ends ? 0 : (least_cols - longest_ends) / width;
 
-  static constexpr u32 tiles = most_vectors == 0 ? 1 : (most_vectors - 1) / tile_vectors + 1;
-  static constexpr u32 most_loose = Plan::cols - least_vectors * width;
+  static constexpr u32 most_loose = !is_ranged ? Plan::cols - least_vectors * width
+                                    : Plan::shifted || Plan::piecewise ? longest_ends + width - 1
+                                                                       : 0;
   static constexpr u32 loose_per_thread = (most_loose + threads - 1) / threads;
+
+  static constexpr u32 tiles_for(u32 cols) {
+    return cols < width ? 1 : (cols / width - 1) / tile_vectors + 1;
+  }
+  static constexpr u32 tiles = tiles_for(Plan::cols);
+
+  // Of what is `Cols` long in the longest rows, if the launch's have `launched` columns.
+  template <u32 Cols = Plan::cols>
+  static ROWJIT_DEVICE u32 length(u32 launched) {
+    return is_ranged && Cols == Plan::cols ? launched : Cols;
+  }
 };
 
 // `Width` neighbouring columns of one row that one thread works on.
@@ -70,6 +91,8 @@ struct Slot {
     if constexpr (Plan::margin > 0 && Width > 1 && sizeof(T) > 1) {
       return Packed<T, Width>::load_unchanging_around(source).unpack();
     } else {
+      if (Plan::realigned && reinterpret_cast<u64>(values.row(row)) % (Width * sizeof(T)) == 0)
+        return Packed<T, Width>::template load_unchanging<true>(source).unpack();
       constexpr bool is_aligned = !Plan::shifted && !Plan::piecewise;
       return Packed<T, Width>::template load_unchanging<is_aligned>(source).unpack();
     }
@@ -104,8 +127,8 @@ struct Slot {
   }
 
   template <AnyPart P, class Values>
-  ROWJIT_DEVICE void store(const P& part, const Values& values) const {
-    part.store(column, values);
+  ROWJIT_DEVICE void store(P&& part, const Values& values) const {
+    part.store(*this, values);
   }
 };
 
@@ -164,6 +187,15 @@ struct Registers {
   }
 };
 
+// Which of a row's columns have to be read.
+struct Reach {
+  bool is_skipped = false;  // none
+  bool is_limited = false;  // those before `end`
+  u32 end = 0;
+
+  ROWJIT_DEVICE bool has(i64 column) const { return !is_limited || static_cast<u32>(column) < end; }
+};
+
 template <class Plan>
 struct Tile {
   using Sizes = Layout<Plan>;
@@ -172,14 +204,13 @@ struct Tile {
   u32 thread;  // among the row's threads, across the cluster
   u32 head;    // loose elements before the body
   u32 number;  // of this tile within the row
-  bool is_skipped;
+  u32 cols;
+  Reach reach{};
 
-  ROWJIT_DEVICE u32 body_vectors() const {
-    return (Plan::cols - Plan::margin - head) / Sizes::width;
-  }
+  ROWJIT_DEVICE u32 body_vectors() const { return (cols - Plan::margin - head) / Sizes::width; }
   ROWJIT_DEVICE u32 first_vector() const { return number * Sizes::tile_vectors + thread; }
 
-  ROWJIT_DEVICE u32 loose_count() const { return Plan::cols - body_vectors() * Sizes::width; }
+  ROWJIT_DEVICE u32 loose_count() const { return cols - body_vectors() * Sizes::width; }
 
   ROWJIT_DEVICE u32 loose_column(u32 loose) const {
     return loose < head ? loose : loose + body_vectors() * Sizes::width;
@@ -192,14 +223,15 @@ struct Tile {
 #pragma unroll
     for (u32 i = 0; i < Plan::vectors_per_thread; ++i) {
       if (Fenced && i > 0 && i % Plan::fenced_vectors == 0) ptx::scheduling_fence();
-      // Known when compiling, so only the slots that can overhang the last tile pay for a test.
-      const bool always_inside =
-          (Sizes::tiles - 1) * Sizes::tile_vectors + (i + 1) * Sizes::threads <=
-          Sizes::least_vectors;
-      if (always_inside || first_vector() + i * Sizes::threads < body_vectors()) {
-        visit(VectorSlot<Plan>{row, first_column + i64{i} * Sizes::threads * Sizes::width, i});
+      if (is_inside(i) || first_vector() + i * Sizes::step < body_vectors()) {
+        visit(VectorSlot<Plan>{row, first_column + i64{i} * Sizes::step * Sizes::width, i});
       }
     }
+    for_each_loose(visit);
+  }
+
+  template <class Visit>
+  ROWJIT_DEVICE void for_each_loose(Visit visit) const {
     if constexpr (Sizes::loose_per_thread > 0) {
 #pragma unroll
       for (u32 i = 0; i < Sizes::loose_per_thread; ++i) {
@@ -214,7 +246,11 @@ struct Tile {
   // Issues all of this thread's loads together. Call `loaded` after the last.
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const Matrix<const T>& matrix) const {
-    return gather<T>([&](auto at) { return at.load_plainly(matrix); }, !is_skipped);
+    if constexpr (Plan::realigned && Sizes::width * sizeof(T) >= 8 && sizeof(T) < 8) {
+      return load_realigned(matrix);
+    } else {
+      return gather<T>([&](auto at) { return at.load_plainly(matrix); }, reach);
+    }
   }
 
   // The rows must not be shifted.
@@ -234,10 +270,48 @@ struct Tile {
 
   // What `fetch(slot)` gives for each slot, or else zeros.
   template <class T, class Fetch>
-  ROWJIT_DEVICE Registers<Plan, T> gather(Fetch fetch, bool is_wanted = true) const {
+  ROWJIT_DEVICE Registers<Plan, T> gather(Fetch fetch, Reach wanted = {}) const {
     Registers<Plan, T> registers{};
-    if (is_wanted) for_each<false>([&](auto at) { registers.packed(at) = fetch(at); });
+    if (wanted.is_skipped) return registers;
+    for_each<false>([&](auto at) {
+      if (wanted.has(at.column)) registers.packed(at) = fetch(at);
+    });
     return registers;
+  }
+
+  // A window at either end of the row would reach outside it, so those vectors go by element.
+  template <class T>
+  ROWJIT_DEVICE Registers<Plan, T> load_realigned(const Matrix<const T>& matrix) const {
+    const T* start = matrix.row(row);
+    const auto has_window = [&](auto at) {
+      return width_of<decltype(at.columns())> > 1 && (at.index > 0 || at.column > 0) &&
+             (is_inside(at.index, 1) || static_cast<u32>(at.column) + Sizes::width * 3 / 2 <= cols);
+    };
+    Window<T, Sizes::width> windows[Plan::vectors_per_thread]{};
+    for_each<false>([&](auto at) {
+      if (!reach.is_skipped && reach.has(at.column) && has_window(at))
+        windows[at.index] = Window<T, Sizes::width>::around(start + at.column);
+    });
+    Registers<Plan, T> registers = gather<T>(
+        [&](auto at) {
+          return has_window(at) ? decltype(at.load_plainly(matrix)){} : at.load_plainly(matrix);
+        },
+        reach);
+    loaded();
+#pragma unroll
+    for (u32 i = 0; i < Plan::vectors_per_thread; ++i) {
+      const auto cut = windows[i].cut(start);
+#pragma unroll
+      for (u32 j = 0; j < cut.words; ++j) registers.vectors[i].bits.word[j] |= cut.bits.word[j];
+    }
+    return registers;
+  }
+
+  // Whether this vector of every thread, and so many `more`, are sure to lie within the body. That
+  // is known when compiling, so only the slots that can overhang the last tile pay for a test.
+  static constexpr bool is_inside(u32 index, u32 more = 0) {
+    return (Sizes::tiles - 1) * Sizes::tile_vectors + (index + 1) * Sizes::threads + more <=
+           Sizes::least_vectors;
   }
 };
 

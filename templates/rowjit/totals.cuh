@@ -50,14 +50,14 @@ ROWJIT_DEVICE void store(const Scalar<T>& scalar, float value) {
   if (ptx::block_index() == 0 && ptx::thread_index() == 0) store_element(scalar.data, value);
 }
 
-// An output that has all the heads, each with a whole row of `Cols`. The partial sums of one round
+// An output that has all the heads, each with a whole row. The partial sums of one round
 // of heads then make one long row, as it does.
-template <u32 Cols, class T>
+template <class Plan, class T>
 struct AllHeads {
   const Sums& sums;
   T* data;
 
-  ROWJIT_DEVICE i64 length() const { return sums.heads * Cols; }
+  ROWJIT_DEVICE i64 length() const { return sums.heads * Layout<Plan>::length(sums.cols); }
   ROWJIT_DEVICE u32 terms() const { return sums.partial_count; }
   ROWJIT_DEVICE u32 lanes_log2() const { return sums.lanes_log2; }
   ROWJIT_DEVICE i64 source(u32 term, i64 element) const { return term * length() + element; }
@@ -65,19 +65,20 @@ struct AllHeads {
 };
 
 template <class Plan, class T>
-ROWJIT_DEVICE AllHeads<Plan::cols, T> all_heads(const Sums& sums, const Strided<T>& output) {
+ROWJIT_DEVICE AllHeads<Plan, T> all_heads(const Sums& sums, const Strided<T>& output) {
   return {sums, output.data};
 }
 
 // Any other: every `step`-th column from `start` on, of an output that may lack some of the levels
 // that make up the heads. It adds those up too.
-template <u32 Cols, class T>
+template <class Plan, class T>
 struct SomeHeads {
   const Sums& sums;
   const Strided<T>& output;
   u32 start;
   u32 step;
 
+  ROWJIT_DEVICE u32 cols() const { return Layout<Plan>::length(sums.cols); }
   ROWJIT_DEVICE i64 stride(u32 level) const { return output.stride[row_levels - 1 - level]; }
 
   // Along the levels that it has, or along the others.
@@ -88,7 +89,7 @@ struct SomeHeads {
     return count;
   }
 
-  ROWJIT_DEVICE i64 length() const { return i64{heads(true)} * Cols; }
+  ROWJIT_DEVICE i64 length() const { return i64{heads(true)} * cols(); }
   ROWJIT_DEVICE u32 terms() const { return sums.partial_count * heads(false); }
 
   // src/runtime/scratch.cpp has its host twin.
@@ -99,7 +100,7 @@ struct SomeHeads {
   }
 
   ROWJIT_DEVICE i64 source(u32 term, i64 element) const {
-    auto own = static_cast<u32>(element / Cols);
+    auto own = static_cast<u32>(element / cols());
     // The usual cases need no division by the sizes of levels.
     if (heads(true) == 1 || heads(false) == 1) return term * length() + element;
     i64 head = 0;
@@ -111,12 +112,12 @@ struct SomeHeads {
       own = stride(i) != 0 ? rest / sums.kept[i] : own;
       term = stride(i) != 0 ? term : rest / sums.kept[i];
     }
-    return (term * weight + head) * Cols + element % Cols;
+    return (term * weight + head) * cols() + element % cols();
   }
 
   ROWJIT_DEVICE T* destination(i64 element) const {
-    auto own = static_cast<u32>(element / Cols);
-    i64 offset = start + element % Cols * step;
+    auto own = static_cast<u32>(element / cols());
+    i64 offset = start + element % cols() * step;
 #pragma unroll
     for (u32 i = 0; i < row_levels; ++i) {
       if (stride(i) == 0) continue;
@@ -128,8 +129,8 @@ struct SomeHeads {
 };
 
 template <class Plan, class T>
-ROWJIT_DEVICE SomeHeads<Plan::cols, T> some_heads(const Sums& sums, const Strided<T>& output,
-                                                  u32 start = 0, u32 step = 1) {
+ROWJIT_DEVICE SomeHeads<Plan, T> some_heads(const Sums& sums, const Strided<T>& output,
+                                            u32 start = 0, u32 step = 1) {
   return {sums, output, start, step};
 }
 
@@ -154,7 +155,7 @@ ROWJIT_DEVICE void sum_partials(u32 turn, i64 columns_before, const Heads& outpu
   const i64 column = first + (ptx::thread_index() * width & (columns - 1));
 
   Vec<float, width> own{};
-  const f32* partials = sums.partial(columns_before, 0, Plan::cols);
+  const f32* partials = sums.partial<Plan>(columns_before, 0);
 #pragma unroll 1
   for (u32 round = lane; round < count && column < length;) {
     Piece pieces[batch]{};

@@ -183,7 +183,12 @@ class Trial {
     const detail::Binding binding = operation_.bind(arguments);
     detail::CallSpec call = detail::CallSpec::of(operation_, binding);
     call.regime = test_.regime;
-    detail::Spec spec = (test_.batch_invariant ? call.invariant(binding) : call).whole();
+    if (test_.batch_invariant) call = call.invariant(binding);
+    if (test_.range) {
+      call.least_cols = test_.range->least;
+      call.cols = test_.range->most;
+    }
+    detail::Spec spec = call.whole();
     spec.names_target = !test_.arch.empty();
     if (spec.names_target) spec = spec.on(detail::find_target(test_.arch));
     spec.problem.choices = test_.plan;

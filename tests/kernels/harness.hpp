@@ -9,6 +9,7 @@
 #include "call/operation.hpp"
 #include "common/catch.hpp"
 #include "plan/planner.hpp"
+#include "plan/ranges.hpp"
 #include "rowjit/rowjit.hpp"
 
 namespace rowjit::testing {
@@ -63,6 +64,9 @@ struct Case {
 
   // Selections among values that round alike may leave many results unjudged.
   bool allows_ties = false;
+
+  // Of the lengths that the kernel is to serve.
+  std::optional<detail::ColumnRange> range{};
 };
 
 struct Outcome {

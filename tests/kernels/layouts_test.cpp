@@ -39,6 +39,32 @@ TEST_CASE("tensors may start at any element", "[layouts]") {
   CHECK(moved["y"] == aligned["y"]);
 }
 
+TEST_CASE("rows that are aligned differently keep their vectors", "[layouts]") {
+  Case test{"softmax", {9, 1001}, DType::bf16, {}, {}, {}, {{"x", {1, {1002, 1}}}}};
+  SECTION("several rows to a warp") {
+    test.plan = {.vector_width = 8, .threads_per_row = 4, .rows_per_block = 8};
+  }
+  SECTION("from 16 bits to 32") { test.options["y"] = "f32"; }
+  SECTION("with a weight, streamed") {
+    test.op = "rms_norm";
+    test.plan = {.storage = Storage::streamed,
+                 .vector_width = 8,
+                 .vectors_per_thread = 1,
+                 .threads_per_row = 32,
+                 .cluster = 2};
+  }
+  SECTION("to 8 bits") { test.op = "quantized_rms_norm"; }
+  CHECK(run(test).plan.is_realigned);
+}
+
+TEST_CASE("a softmax reads no vector past its length", "[layouts]") {
+  Case test{"softmax", {3, 4096}, DType::f32, {{"length", "true"}}};
+  test.plan.storage = GENERATE(Storage::registers, Storage::streamed);
+  test.values["length"] = by_row({0, 1001, 1004});
+  test.layouts["x"].readable_columns = 1004;
+  run(test);
+}
+
 TEST_CASE("strided rows give what their contiguous copy does", "[layouts]") {
   Case test{"rms_norm", {}, DType::f32, {{"rstd", "true"}}};
   std::map<std::string, Layout> layouts;

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "ops/catalog/catalog.hpp"
-#include "runtime/spec.hpp"
+#include "runtime/facts.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
 #include "support/text.hpp"
@@ -29,7 +29,8 @@ NativeOperation::NativeOperation(const detail::Operation& operation)
   // A formula may sum over rows anywhere in its text, which only its program shows.
   if (operation.formula == nullptr) return;
   const DType dtype = operand(0).dtype.value_or(DType::f32);
-  if (detail::sum_counts_of(operation, operation.signature(dtype, {})).any()) mixing_rows.add(0);
+  if (detail::ProgramFacts::of(operation, operation.signature(dtype, {})).sums.any())
+    mixing_rows.add(0);
 }
 
 std::optional<std::size_t> NativeOperation::index_of(nb::handle name) const {

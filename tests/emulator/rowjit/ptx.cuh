@@ -32,6 +32,9 @@ using namespace hardware;
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline u32 multiply_high(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
+inline u32 shift_pair(u32 low, u32 high, u32 bits) {
+  return static_cast<u32>((u64{high} << 32 | low) >> bits % 32);
+}
 inline float multiply_unfused(float a, float b) { return a * b; }
 inline float sqrt(float x) { return __builtin_sqrtf(x); }
 inline float log2(float x) { return __builtin_log2f(x); }
