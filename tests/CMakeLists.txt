@@ -127,7 +127,7 @@ endif()
 # The same cases run on the emulator and on the GPU.
 
 set(kernel_topics operations plans layouts numbers gradients sums formulas fused selection
-                  invariance targets range functions axes parts widths)
+                  invariance targets range functions axes parts widths slabs few_rows)
 list(TRANSFORM kernel_topics REPLACE ".+" "kernels/\\0_test.cpp" OUTPUT_VARIABLE kernel_sources)
 add_library(kernel_cases OBJECT kernels/harness.cpp ${kernel_sources})
 target_link_libraries(kernel_cases PUBLIC rowjit_testing)
@@ -158,6 +158,7 @@ set_tests_properties(gpu.soak PROPERTIES RUN_SERIAL ON)
 foreach(tool IN ITEMS memcheck racecheck synccheck)
   set(sanitize sh ${CMAKE_CURRENT_SOURCE_DIR}/gpu/sanitize.sh ${tool} $<TARGET_FILE:gpu_tests>)
   rowjit_test(gpu.${tool}.plans ${sanitize} [plans],[layouts])
+  rowjit_test(gpu.${tool}.slabs ${sanitize} [slabs],[few_rows])
   rowjit_test(gpu.${tool}.selection ${sanitize} [selection],[fused])
   rowjit_test(gpu.${tool}.sums ${sanitize} [sums]~[not_for_${tool}])
 endforeach()

@@ -14,6 +14,10 @@ namespace rowjit {
 
 #pragma GCC visibility push(default)
 
+// Any call may have this much more Scratch than it needs. A few rows of millions of columns then
+// spread over the whole GPU, and not over a cluster each.
+std::size_t huge_row_scratch_bytes();
+
 struct SoftmaxOptions {
   float scale = 1;  // multiplies x
   Stream stream = nullptr;
@@ -24,6 +28,7 @@ struct SoftmaxOptions {
   View dmask{};             // receives the mask's gradient; this and the rest are for the backward
   View dtemperature{};      // receives the temperature's, for each row
   ConstView x{};            // the forward's, which only dtemperature needs
+  Scratch scratch{};
 };
 
 void softmax(const ConstView& x, const View& y, const SoftmaxOptions& options = {});
@@ -38,6 +43,7 @@ void log_softmax_backward(const ConstView& y, const ConstView& dy, const View& d
 struct ReduceOptions {
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  Scratch scratch{};
 };
 
 // In these, y has one element for each row.
@@ -66,6 +72,7 @@ struct RmsNormOptions {
   bool normalize_unrounded = false;  // x + residual in fp32, and not as it is stored
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  Scratch scratch{};
 };
 
 void rms_norm(const ConstView& x, const View& y, const RmsNormOptions& options = {});
@@ -83,6 +90,7 @@ struct LayerNormOptions {
   bool normalize_unrounded = false;
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  Scratch scratch{};
 };
 
 void layer_norm(const ConstView& x, const View& y, const LayerNormOptions& options = {});
@@ -120,6 +128,7 @@ struct NormalizeOptions {
   const Runtime* runtime = nullptr;
   float p = 2;         // the norm's order; may be infinite
   float eps = 1e-12F;  // the least divisor
+  Scratch scratch{};
 };
 
 // Divides each row by its p-norm.
@@ -184,6 +193,7 @@ struct TokenLogprobOptions {
   float temperature = 1;
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  Scratch scratch{};
 };
 
 // `entropy` may be left out, and so may either of the backward's two gradients.
@@ -198,6 +208,7 @@ struct DivergenceOptions {
   float beta = 0.5;  // the share of softmax(x) in the mixture; only Jensen-Shannon has one
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
+  Scratch scratch{};
 };
 
 // Of softmax(x) from softmax(other). y and dy have one element for each row. Either of dx and
@@ -219,6 +230,7 @@ struct TopkOptions {
   Stream stream = nullptr;
   const Runtime* runtime = nullptr;
   bool unsorted = false;  // gives the winners in whichever order is quickest
+  Scratch scratch{};
 };
 
 // k is the length of the last axis of `indices`, from 1 to 8192.

@@ -15,7 +15,7 @@ namespace rowjit {
 enum class Alignment : std::uint8_t {
   aligned,    // every row starts and ends on a vector boundary
   shifted,    // a row may start anywhere, but equally far off a boundary in every matrix
-  unaligned,  // anything else: one element to an access
+  unaligned,  // anything else
 };
 
 // Where a row waits while its reductions are exchanged.

@@ -42,6 +42,9 @@ struct Request {
 
   // Unless this is 0, the kernel serves every row length from `cols` up to this.
   std::int64_t max_cols = 0;
+
+  // The matrices whose last axis has another stride than 1.
+  std::vector<std::string> strided{};
 };
 
 // The request for the kernel that suits these arguments. Their memory is not touched.
@@ -50,7 +53,7 @@ inline Request request_for(std::string_view op, ArgumentList arguments) {
   return request_for(op, Arguments(arguments));
 }
 
-// How much Scratch a call with these arguments needs, whatever its plan and GPU.
+// How much Scratch a call with these arguments can use, whatever its plan and GPU.
 std::size_t scratch_bytes(std::string_view op, Arguments arguments);
 inline std::size_t scratch_bytes(std::string_view op, ArgumentList arguments) {
   return scratch_bytes(op, Arguments(arguments));
@@ -60,7 +63,8 @@ inline std::size_t scratch_bytes(std::string_view op, ArgumentList arguments) {
 // as its default.
 std::vector<Operand> operands_of(const Request& request);
 
-// In the rare case that this plan spills registers, Runtime::kernel replaces it with a roomier one.
+// In the rare case that this plan spills more than a few registers, Runtime::kernel replaces it
+// with a roomier one.
 Plan plan_of(const Request& request);
 std::string source_of(const Request& request);
 

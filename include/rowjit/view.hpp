@@ -50,7 +50,8 @@ class Dims {
   std::size_t size_ = 0;
 };
 
-// A tensor that is only read. The last axis runs along the row and must have stride 1.
+// A tensor that is only read. The last axis runs along the row. To reduce another axis, list it
+// last: a matrix may have any stride there.
 // A default-constructed view stands for an optional operand that is left out.
 struct ConstView {
   const void* data = nullptr;
@@ -69,8 +70,8 @@ struct View {
   operator ConstView() const { return {data, dtype, shape, strides}; }
 };
 
-// GPU memory at a 16-byte boundary, for a call that sums over rows. Its contents do not matter, and
-// it is free again once the stream has run the call.
+// GPU memory at a 16-byte boundary, for a call that sums over rows or has a few huge ones. Its
+// contents do not matter, and it is free again once the stream has run the call.
 struct Scratch {
   void* data = nullptr;
   std::size_t bytes = 0;

@@ -53,6 +53,7 @@ class Binder {
       ++index;
     }
     merge_axes();
+    if (!binding_.strided_.empty()) find_across_axis();
   }
 
  private:
@@ -111,7 +112,7 @@ class Binder {
         named_ ? match_names(index, tensor.shape) : match_from_last(operand, tensor.shape);
     const bool is_empty = std::ranges::count(tensor.shape, 0) != 0;
     const auto bytes = static_cast<std::uint8_t>(size_of(tensor.dtype));
-    BoundOperand bound{&operand, tensor.dtype, 0, bytes, 0, writable(tensor.data), 0, 1, 0};
+    BoundOperand bound{&operand, tensor.dtype, 0, bytes, 0, writable(tensor.data), 0, 1, 0, 1};
     take_strides(bound, tensor, map, is_empty);
     if (is_summed(operand) && operand.extent != Extent::scalar)
       keep_axes(operand, tensor.shape, map);
@@ -286,7 +287,7 @@ class Binder {
     const Shape strides = is_empty ? Shape() : Shape(tensor.strides);
     const std::int64_t length = binding_.row_length(operand);
     if (length > 1 && !strides.empty() && strides.back() != 1) {
-      refuse("{} has stride {} along its last axis; it must have 1", operand.name, strides.back());
+      take_column_stride(bound, length, strides.back());
     }
 
     clear_strides();
@@ -313,6 +314,30 @@ class Binder {
         binding_.axes_[map.axes[axis]].strides[binding_.operand_count_] = stride;
       }
       contiguous *= std::max<std::int64_t>(shape[axis], 1);
+    }
+  }
+
+  void take_column_stride(BoundOperand& bound, std::int64_t length, std::int64_t stride) {
+    const Operand& operand = *bound.operand;
+    if (!may_be_strided(operand))
+      refuse("{} has stride {} along its last axis; it must have 1", operand.name, stride);
+    if (product_exceeds(stride, length - 1, max_span) ||
+        (stride == 0 && operand.role == Role::output)) {
+      refuse("{} has the impossible stride {} along its last axis", operand.name, stride);
+    }
+    bound.column_stride = stride;
+    binding_.strided_.add(binding_.operand_count_);
+  }
+
+  void find_across_axis() {
+    // With fewer, most lanes of a warp would have no row.
+    constexpr std::int64_t least_rows = 16;
+    if (binding_.rows_ < least_rows || binding_.heads_ != 1) return;
+    for (std::size_t axis = 0; axis < binding_.axis_count_; ++axis) {
+      bool is_shared = true;
+      for (const std::size_t operand : binding_.strided_)
+        is_shared &= binding_.axes_[axis].strides[operand] == 1;
+      if (is_shared) binding_.across_axis_ = axis;
     }
   }
 
@@ -431,6 +456,11 @@ void require_valid_dtype(const OperationInfo& operation, const Operand& operand,
   for (const DType valid : valid_dtypes(operand)) names.emplace_back(name_of(valid));
   reject("{}: {} is {}; it must be {}", operation.name, operand.name, name_of(dtype),
          alternatives(names));
+}
+
+bool may_be_strided(const Operand& operand) {
+  return varies_by_row(operand.extent) && varies_by_column(operand.extent) && !is_table(operand) &&
+         !is_summed(operand);
 }
 
 std::vector<DType> valid_dtypes(const Operand& operand) {

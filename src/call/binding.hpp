@@ -8,6 +8,7 @@
 #include <span>
 
 #include "call/given.hpp"
+#include "call/operand_set.hpp"
 #include "call/overlap.hpp"
 #include "ir/program.hpp"
 
@@ -34,6 +35,8 @@ struct BoundOperand {
   // Of a table, along the axis that is indexed.
   std::int64_t entries;
   std::int64_t entry_stride;
+
+  std::int64_t column_stride;  // 1 if a row has a single element
 
   bool is_tensor() const { return element_bytes != 0; }
 };
@@ -69,6 +72,12 @@ class Binding {
   // Those that one such output has.
   std::int64_t heads_of(std::size_t operand) const;
 
+  // Those of `operands` whose columns are not neighbours in memory.
+  OperandSet strided() const { return strided_; }
+
+  // The axis along which they all have stride 1, if a kernel can run its threads along that.
+  std::optional<std::size_t> across_axis() const { return across_axis_; }
+
   Scratch scratch() const { return scratch_; }
 
   // Whether there is nothing to write. A sum over no rows is still written.
@@ -90,6 +99,8 @@ class Binding {
   std::int64_t rows_ = 1;
   std::int64_t cols_ = 0;
   std::int64_t heads_ = 1;
+  OperandSet strided_;
+  std::optional<std::size_t> across_axis_;
   Scratch scratch_;
   Footprints footprints_;
 };
@@ -99,6 +110,9 @@ std::int64_t row_count(std::string_view operation, std::string_view operand, con
 void require_valid_cols(std::string_view operation, std::int64_t cols);
 void require_enough_columns(std::string_view operation, std::int64_t k, std::int64_t cols);
 void require_valid_dtype(const OperationInfo& operation, const Operand& operand, DType dtype);
+
+// Whether its last axis may have any stride.
+bool may_be_strided(const Operand& operand);
 
 std::vector<DType> valid_dtypes(const Operand& operand);
 

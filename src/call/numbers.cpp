@@ -27,7 +27,7 @@ BoundOperand bind_number(const OperationInfo& operation, const Operand& operand,
   if (number < operand.least) require(false, formatted("at least {}", operand.least));
   if (number > operand.most) require(false, formatted("at most {}", operand.most));
 
-  BoundOperand bound{&operand, operand.dtype.value(), 0, 0, 0, nullptr, 0, 1, 0};
+  BoundOperand bound{&operand, operand.dtype.value(), 0, 0, 0, nullptr, 0, 1, 0, 1};
   if (!is_integer(bound.dtype)) {
     const bool is_meant = operand.may_be_nonfinite && !std::isfinite(number);
     require(is_meant || std::abs(number) <= std::numeric_limits<float>::max(), "finite in f32");

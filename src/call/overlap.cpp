@@ -14,7 +14,12 @@ std::int64_t row_length(const Binding& binding, std::size_t index) {
   return binding.row_length(*binding.operands()[index].operand);
 }
 
-// The axes along which a tensor moves, a table's own among them.
+// How many elements at the start of a row are neighbours in memory.
+std::int64_t run_length(const Binding& binding, std::size_t index) {
+  return binding.strided().has(index) ? 1 : row_length(binding, index);
+}
+
+// The axes along which such runs lie, a table's own among them.
 class Steps {
  public:
   struct Step {
@@ -26,6 +31,7 @@ class Steps {
     const BoundOperand& bound = binding.operands()[index];
     for (const RowAxis& axis : binding.axes()) add({axis.size, axis.strides[index]});
     add({bound.entries, bound.entry_stride});
+    if (binding.strided().has(index)) add({row_length(binding, index), bound.column_stride});
   }
 
   const Step* begin() const { return steps_.data(); }
@@ -56,7 +62,7 @@ bool overlaps_itself(const Steps& steps, std::int64_t length) {
 Footprint footprint_of(const Binding& binding, std::size_t index) {
   const BoundOperand& bound = binding.operands()[index];
   const Steps steps(binding, index);
-  std::int64_t elements = row_length(binding, index);
+  std::int64_t elements = run_length(binding, index);
   std::int64_t lowest = 0;
   std::int64_t highest = elements;
   for (const auto [size, stride] : steps) {
@@ -69,7 +75,7 @@ Footprint footprint_of(const Binding& binding, std::size_t index) {
           .end = highest * bound.element_bytes,
           .has_gaps = highest - lowest > elements,
           .is_output = is_output,
-          .overlaps_itself = is_output && overlaps_itself(steps, row_length(binding, index))};
+          .overlaps_itself = is_output && overlaps_itself(steps, run_length(binding, index))};
 }
 
 struct AddressRange {
@@ -91,7 +97,7 @@ bool is_in_place(const Binding& binding, std::size_t output, std::size_t input) 
          a.operand->extent == Extent::matrix && b.operand->extent == Extent::matrix &&
          !is_table(*a.operand) && !is_table(*b.operand) &&
          row_length(binding, output) == row_length(binding, input) &&
-         a.element_bytes == b.element_bytes &&
+         a.element_bytes == b.element_bytes && a.column_stride == b.column_stride &&
          std::ranges::all_of(binding.axes(), [&](const RowAxis& axis) {
            return axis.strides[output] == axis.strides[input];
          });
@@ -102,7 +108,7 @@ bool first_rows_overlap(const Binding& binding, std::size_t a, std::size_t b) {
     const BoundOperand& bound = binding.operands()[outer];
     const auto distance = reinterpret_cast<std::uintptr_t>(binding.operands()[inner].data) -
                           reinterpret_cast<std::uintptr_t>(bound.data);
-    return distance < row_length(binding, outer) * std::size_t{bound.element_bytes};
+    return distance < run_length(binding, outer) * std::size_t{bound.element_bytes};
   };
   return starts_within(a, b) || starts_within(b, a);
 }
@@ -172,16 +178,23 @@ void require_apart(std::string_view operation, const Binding& binding, std::size
       operation, binding.operands()[output].operand->name, binding.operands()[input].operand->name);
 }
 
-void require_nothing_in_place(std::string_view operation, const Binding& binding) {
+std::optional<std::pair<std::size_t, std::size_t>> find_in_place(const Binding& binding) {
   const auto operands = binding.operands();
   for (std::size_t output = 0; output < operands.size() && binding.rows() > 0; ++output) {
     if (operands[output].operand->role != Role::output) continue;
     for (std::size_t input = 0; input < operands.size(); ++input) {
-      if (!is_in_place(binding, output, input)) continue;
-      reject("{0}: {1} has replaced {2}; a check needs a copy of {2} as it was", operation,
-             operands[output].operand->name, operands[input].operand->name);
+      if (is_in_place(binding, output, input)) return std::pair(output, input);
     }
   }
+  return std::nullopt;
+}
+
+void require_nothing_in_place(std::string_view operation, const Binding& binding) {
+  const auto found = find_in_place(binding);
+  if (!found) return;
+  reject("{0}: {1} has replaced {2}; a check needs a copy of {2} as it was", operation,
+         binding.operands()[found->first].operand->name,
+         binding.operands()[found->second].operand->name);
 }
 
 }  // namespace rowjit::detail

@@ -3,7 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <utility>
 
 #include "call/signature.hpp"
 
@@ -42,5 +44,8 @@ void require_apart(std::string_view operation, const Binding& binding, std::size
 
 // For a check of results, which needs the inputs as they were.
 void require_nothing_in_place(std::string_view operation, const Binding& binding);
+
+// An output, and the input whose memory it takes.
+std::optional<std::pair<std::size_t, std::size_t>> find_in_place(const Binding& binding);
 
 }  // namespace rowjit::detail

@@ -16,12 +16,13 @@ namespace {
 // Past this, an expression gets a variable, so that lines stay readable.
 constexpr std::size_t longest_expression = 110;
 
-std::string type_of(const Operand& operand) {
+std::string type_of(const Operand& operand, bool is_strided) {
   const DType dtype = operand.dtype.value();
   if (operand.is_number()) return dtype == DType::f32 ? "float" : std::string(name_of(dtype));
   constexpr std::array shapes{"Scalar", "PerRow", "PerColumn", "Matrix", "Matrix", "Matrix"};
   return formatted(
-      "{}<{}{}>", is_table(operand) ? "Table" : shapes.at(static_cast<std::size_t>(operand.extent)),
+      "{}{}<{}{}>", is_strided ? "Strided" : "",
+      is_table(operand) ? "Table" : shapes.at(static_cast<std::size_t>(operand.extent)),
       operand.role == Role::input ? "const " : "", element_type(dtype));
 }
 
@@ -53,9 +54,13 @@ std::string Expressions::length_of(Size size) const {
 std::string Expressions::signature(const std::string& entry) const {
   std::vector<std::string> parameters{"Rows rows"};
   for (std::size_t i = 0; i < program_.operands.size(); ++i) {
-    parameters.push_back(type_of(program_.operands[i]) + " " + parameter(i));
+    parameters.push_back(type_of(program_.operands[i], plan_.strided.has(i)) + " " + parameter(i));
   }
+  if (plan_.in_slabs())
+    parameters.push_back(formatted("Slabs<{}> slabs", plan_.slabs.panels.size()));
   if (schedule_.sums.any()) parameters.emplace_back("Sums sums");
+  if (plan_.is_spread) parameters.emplace_back("Steps steps");
+  if (plan_.sums_in_strips) parameters.emplace_back("Strips strips");
   return formatted("{}({})", entry, join(parameters, ",\n" + std::string(entry.size() + 1, ' ')));
 }
 
@@ -126,7 +131,8 @@ std::string Expressions::place_of(const Output& output) {
 
 std::string Expressions::place_of(std::size_t operand, std::optional<NodeId> index, Part part,
                                   NodeId value, bool needs_part) {
-  if (schedule_.is_plain) return parameter(operand);
+  if (schedule_.is_plain)
+    return panels_.contains(operand) ? panels_.at(operand) : parameter(operand);
   // Only picks have a width of which there is no domain.
   const Domain* domain = schedule_.domain_of(value);
   const DomainPlan shape =

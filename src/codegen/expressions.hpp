@@ -21,7 +21,7 @@ class Expressions {
   Names& names() { return names_; }
   const std::string& parameter(std::size_t operand) const { return names_.parameter(operand); }
 
-  // The kernel's signature, from `entry` on: the rows, the operands, and Sums if it has any.
+  // The kernel's signature, from `entry` on.
   std::string signature(const std::string& entry) const;
 
   std::string length_of(Size size) const;
@@ -37,6 +37,9 @@ class Expressions {
 
   // Vectors of its results at the slot `at`. Declares the values that they share.
   std::vector<std::string> results_of(const Pass& pass, const Tiles& tiles = {});
+
+  // From now on, picks from this operand go to that variable.
+  void pick_from(std::size_t operand, const std::string& panel) { panels_[operand] = panel; }
 
   // An operand's row as a Part, of templates/rowjit/parts.cuh.
   std::string whole_row(std::size_t operand, std::optional<NodeId> index);
@@ -69,6 +72,7 @@ class Expressions {
   Names names_{program_};
   std::vector<int> uses_;
   std::map<NodeId, Text> texts_;
+  std::map<std::size_t, std::string> panels_;
 };
 
 }  // namespace rowjit::detail

@@ -4,6 +4,7 @@
 
 #include "codegen/expressions.hpp"
 #include "codegen/row_kernel.hpp"
+#include "codegen/strips.hpp"
 #include "ir/traversal.hpp"
 #include "plan/domains.hpp"
 #include "plan/shared_memory.hpp"
@@ -12,11 +13,13 @@
 namespace rowjit::detail {
 namespace {
 
-std::string describe(const Program& program, std::int64_t least_cols, std::int64_t cols) {
+std::string describe(const Program& program, const KernelPlan& plan, std::int64_t cols) {
   std::vector<std::string> parts;
   for (const Operand& operand : program.operands) {
     if (!operand.is_number()) {
-      parts.push_back(formatted("{} {}", operand.name, name_of(operand.dtype.value())));
+      parts.push_back(
+          formatted("{} {}{}", operand.name, name_of(operand.dtype.value()),
+                    plan.strided.has(&operand - program.operands.data()) ? " strided" : ""));
     } else if (operand.is_compiled) {
       parts.push_back(formatted("{} {}", operand.name, operand.default_value));
     } else if (operand.presence != Presence::required) {
@@ -24,12 +27,18 @@ std::string describe(const Program& program, std::int64_t least_cols, std::int64
     }
   }
   return formatted("{} of {}{}: {}", program.name,
-                   least_cols != 0 ? formatted("{} to ", least_cols) : "", counted(cols, "column"),
-                   join(parts, ", "));
+                   plan.least_cols != 0 ? formatted("{} to ", plan.least_cols) : "",
+                   counted(cols, "column"), join(parts, ", "));
 }
 
 std::string describe_sharing(const KernelPlan& plan) {
   const std::string threads = counted(plan.threads_per_row, "thread");
+  if (plan.in_slabs()) {
+    return formatted(
+        "A {} takes a slab of up to {} rows through shared memory, with {} for each{}.",
+        plan.cluster > 1 ? formatted("cluster of {}", plan.cluster) : "block",
+        plan.rows_per_block * plan.slabs.rounds, threads, plan.cluster > 1 ? " in a block" : "");
+  }
   if (plan.cluster > 1) {
     return formatted("A cluster of {} blocks, of {} each, shares a row.", plan.cluster, threads);
   }
@@ -48,25 +57,42 @@ std::string describe_storage(const Schedule& schedule, const KernelPlan& plan) {
                    counted(plan.tiles, "tile"), share);
 }
 
-std::vector<std::string> headers_for(const Schedule& schedule, const KernelPlan& plan) {
-  std::vector<std::string> headers{"kernel"};
+void add_headers(const Schedule& schedule, const KernelPlan& plan,
+                 std::vector<std::string>& headers) {
   if (!schedule.is_plain) headers.emplace_back("parts");
   if (std::ranges::any_of(schedule.program.nodes, &Node::is_local)) headers.emplace_back("groups");
   const bool selects = !nodes_of<action::Top>(schedule.program).empty();
   if (!schedule.kept.empty())
     headers.emplace_back(plan.sieves() ? "sieve" : selects ? "topk" : "kept");
-  if (plan.is_realigned && !schedule.epilogue.empty()) headers.emplace_back("realign");
+  if (plan.is_realigned) headers.emplace_back("realign");
   if (plan.stashed_tiles > 0) headers.emplace_back("stash");
   if (schedule.sums.any() || schedule.has_totals()) headers.emplace_back("totals");
-  return headers;
+  if (plan.in_slabs()) headers.emplace_back(schedule.column_sums.empty() ? "slab" : "slab_sums");
+  if (plan.is_spread) headers.emplace_back("spread");
+  if (plan.sums_in_strips) headers.emplace_back("strips");
 }
 
-void write_preamble(const Schedule& schedule, const KernelPlan& plan, const KernelSource& source,
-                    Lines& out) {
-  out.add("// {}.", source.description);
-  out.add("//");
-  out.add("// {}", describe_sharing(plan));
+void write_includes(const Schedule& schedule, const KernelPlan& plan,
+                    const std::optional<Companion>& companion, Lines& out) {
+  if (const std::size_t levels = row_levels_of(schedule.program.operands.front()); levels > 2) {
+    out.add("#define ROWJIT_ROW_LEVELS {}", levels);
+  }
+  std::vector<std::string> headers{"kernel"};
+  add_headers(schedule, plan, headers);
+  if (companion) add_headers(companion->schedule, companion->plan, headers);
+  for (auto header = headers.begin(); header != headers.end(); ++header) {
+    if (std::find(headers.begin(), header, *header) == header)
+      out.add("#include \"rowjit/{}.cuh\"", *header);
+  }
+}
+
+void write_summary(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
+  out.add("// {}", plan.is_spread
+                       ? "Each row is spread over the whole GPU, with a launch for each step."
+                       : describe_sharing(plan));
   out.add("// {}", describe_storage(schedule, plan));
+  if (plan.sums_in_strips) out.add("// Further blocks each sum a strip of columns down all rows.");
+  if (plan.in_slabs()) return;
   if (plan.alignment == Alignment::shifted)
     out.add("// Elements before and after the aligned vectors go one at a time.");
   if (plan.is_piecewise()) {
@@ -76,15 +102,6 @@ void write_preamble(const Schedule& schedule, const KernelPlan& plan, const Kern
   if (plan.stashed_tiles > 0) {
     out.add("// Shared memory keeps {} for later passes.", counted(plan.stashed_tiles, "tile"));
   }
-  out.blank();
-  if (const std::size_t levels = row_levels_of(schedule.program.operands.front()); levels > 2) {
-    out.add("#define ROWJIT_ROW_LEVELS {}", levels);
-  }
-  for (const std::string& header : headers_for(schedule, plan))
-    out.add("#include \"rowjit/{}.cuh\"", header);
-  out.blank();
-  out.add("namespace rowjit::device {{");
-  out.blank();
 }
 
 void write_sizes(const Domain& domain, const DomainPlan& shape, Lines& out) {
@@ -101,9 +118,11 @@ void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
   out.add("static constexpr u32 threads_per_row = {};", plan.threads_per_row);
   out.add("static constexpr u32 rows_per_block = {};", plan.rows_per_block);
   out.add("static constexpr u32 cluster = {};", plan.cluster);
-  if (first.is_shifted) out.add("static constexpr bool shifted = true;");
+  if (plan.in_slabs()) out.add("static constexpr bool in_slabs = true;");
+  if (plan.slabs.rounds > 1) out.add("static constexpr u32 rounds = {};", plan.slabs.rounds);
+  if (plan.is_spread) out.add("static constexpr bool spread = true;");
+  if (first.is_shifted && !plan.in_slabs()) out.add("static constexpr bool shifted = true;");
   if (plan.is_piecewise()) out.add("static constexpr bool piecewise = true;");
-  if (plan.is_realigned) out.add("static constexpr bool realigned = true;");
   if (plan.margin > 0) out.add("static constexpr u32 margin = {};", plan.margin);
   if (std::min(plan.fenced_vectors, plan.vectors_per_thread) !=
       std::min(KernelPlan{}.fenced_vectors, plan.vectors_per_thread)) {
@@ -118,7 +137,8 @@ void write_plan(const Schedule& schedule, const KernelPlan& plan, Lines& out) {
       out.add("static constexpr bool meets_{} = true;",
               plan.meeting == KernelPlan::Meeting::in_exchange ? "in_exchange" : "after_row");
     }
-    out.add("static constexpr bool sums_in_shared = {};", column_sum_bytes(schedule, plan) > 0);
+    if (!plan.in_slabs())
+      out.add("static constexpr bool sums_in_shared = {};", column_sum_bytes(schedule, plan) > 0);
     out.add("static constexpr u32 summed_outputs = {};",
             schedule.program.outputs_with(Extent::per_column).size());
   }
@@ -145,7 +165,7 @@ void open_small_kernel(const Expressions& expressions, const std::string& entry,
 
 void write_kernel_before(const Schedule& schedule, const KernelPlan& plan, const std::string& entry,
                          Lines& out) {
-  out.add("// Runs first, in one block.");
+  out.add("// Runs first, and sums what all rows need.");
   open_small_kernel(Expressions(schedule, plan, out), entry, out);
   const std::vector<NodeId>& sums = schedule.early_sums;
   for (std::size_t i = 0; i < sums.size(); ++i) {
@@ -184,21 +204,47 @@ void write_kernel_after(const Schedule& schedule, const KernelPlan& plan, const 
   out.close("}}");
 }
 
+void write_companion(const Schedule& whole, const Companion& companion, const std::string& entry,
+                     Lines& out) {
+  out.blank();
+  out.add("// Takes the place of the {} above in calls with a few rows{}.",
+          companion.plan.sums_in_strips ? "kernels" : "kernel",
+          companion.plan.is_spread ? " and enough scratch" : "");
+  write_summary(companion.schedule, companion.plan, out);
+  out.add("namespace companion {{");
+  out.blank();
+  write_plan(companion.schedule, companion.plan, out);
+  write_row_kernel(companion.schedule, companion.plan, entry, out,
+                   [&] { write_strips(whole, companion.plan, out); });
+  out.blank();
+  out.add("}}  // namespace companion");
+}
+
 }  // namespace
 
-KernelSource generate(const Schedule& schedule, const KernelPlan& plan) {
-  KernelSource source{.description = describe(schedule.program, plan.least_cols, schedule.cols),
+KernelSource generate(const Schedule& schedule, const KernelPlan& plan,
+                      const std::optional<Companion>& companion) {
+  KernelSource source{.description = describe(schedule.program, plan, schedule.cols),
                       .text = {},
                       .entry = "rowjit_" + schedule.program.name};
   if (!schedule.early_sums.empty()) source.before_rows = source.entry + "_before";
   if (schedule.has_totals()) source.after_rows = source.entry + "_after";
+  if (companion) source.companion = source.entry + "_few_rows";
 
   Lines out;
-  write_preamble(schedule, plan, source, out);
+  out.add("// {}.", source.description);
+  out.add("//");
+  write_summary(schedule, plan, out);
+  out.blank();
+  write_includes(schedule, plan, companion, out);
+  out.blank();
+  out.add("namespace rowjit::device {{");
+  out.blank();
   write_plan(schedule, plan, out);
   if (!source.before_rows.empty()) write_kernel_before(schedule, plan, source.before_rows, out);
   write_row_kernel(schedule, plan, source.entry, out);
   if (!source.after_rows.empty()) write_kernel_after(schedule, plan, source.after_rows, out);
+  if (companion) write_companion(schedule, *companion, source.companion, out);
   out.blank();
   out.add("}}  // namespace rowjit::device");
   source.text = std::move(out).text();

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "plan/planner.hpp"
+#include "plan/companion.hpp"
 
 namespace rowjit::detail {
 
@@ -18,14 +18,16 @@ struct KernelSource {
   std::string description;  // one line for people
   std::string text;
 
-  // The names of the kernel functions. Only sums over rows bring the first and the last.
+  // The names of the kernel functions. Only sums over rows bring those before and after the rows.
   std::string before_rows{};
   std::string entry{};
   std::string after_rows{};
+  std::string companion{};
 };
 
-// Each kernel's parameters are the rows of the launch, the program's operands in order, and Sums if
-// it has any.
-KernelSource generate(const Schedule& schedule, const KernelPlan& plan);
+// Each kernel's parameters are the rows of the launch, the program's operands in order, and those
+// of Slabs, Sums, Steps and Strips that it has.
+KernelSource generate(const Schedule& schedule, const KernelPlan& plan,
+                      const std::optional<Companion>& companion);
 
 }  // namespace rowjit::detail

@@ -70,7 +70,7 @@ struct KeptWriter {
     out.open("auto {} = open_sieve<{}, {}, Meshes<{}, {}, {}>>({}, [&](auto at) {{", sieve, top.k,
              top.smallest, meshes.first_group, meshes.fan_out, kept_bytes(schedule, plan), row());
     passes.write_return(pass);
-    out.add("if (!{}.weigh_row()) return;", sieve);
+    out.add("if (!{}.weigh_row({})) return;", sieve, plan.is_spread ? "steps" : "");
     out.add("{}.select<{}>({});", sieve, top.is_sorted, name);
   }
 };

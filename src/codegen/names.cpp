@@ -13,8 +13,9 @@ namespace {
 // Of the names that generated code uses, those that a built-in operation might want. A formula's
 // names end in an underscore, as no others do.
 bool is_reserved(std::string_view name) {
-  constexpr std::array<std::string_view, 10> fixed{
-      "at", "infinity", "realigned", "row", "rows", "phase", "store", "sums", "tile", "times"};
+  constexpr std::array<std::string_view, 15> fixed{
+      "at",    "infinity", "realigned", "row",    "rows", "phase", "slab", "slabs",
+      "steps", "store",    "strip",     "strips", "sums", "tile",  "times"};
   const auto has_it = [&](const FunctionInfo& info) { return info.cuda.text == name; };
   return std::ranges::count(fixed, name) != 0 || std::ranges::any_of(all_functions(), has_it);
 }

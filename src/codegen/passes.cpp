@@ -1,6 +1,7 @@
 #include "codegen/passes.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/text.hpp"
 
@@ -37,35 +38,50 @@ void Passes::write_loads() {
   }
 }
 
-void Passes::write_tiles(const Pass& pass, const std::vector<std::string>& reductions,
+void Passes::write_realigning() {
+  for (const std::string& name : std::exchange(to_realign_, {})) out_.add("{}.realign();", name);
+}
+
+void Passes::write_tiles(const Pass& pass, const Loop& loop,
                          const std::function<void(const std::string&, const Tiles&)>& on_tile) {
   const Domain& domain = *schedule_.domain_of(pass);
   expressions_.declare_invariants(pass);
   if (is_held(domain)) return on_tile(held_tile(domain), held_);
-  out_.open("{}.stream([&](auto tile) {{", row_name(schedule_, domain));
+  out_.open("{}{}.stream([&](auto tile) {{", loop.condition, row_name(schedule_, domain));
+  if (plan_.in_slabs()) {
+    out_.add("slab.turn_to(tile);");
+    panels_.write_fetch(pass.reads.matrices, loop.outputs);
+  }
   const Tiles tiles = load_tiles("tile", pass.reads.matrices);
-  out_.add("tile.loaded();");
+  if (!plan_.in_slabs()) out_.add("tile.loaded();");
+  write_realigning();
   on_tile("tile", tiles);
-  out_.close("}}{}{});", reductions.empty() ? "" : ", ", join(reductions, ", "));
+  if (plan_.in_slabs()) panels_.write_back(loop.outputs);
+  out_.close("}}{}{});", loop.reductions.empty() ? "" : ", ", join(loop.reductions, ", "));
 }
 
 void Passes::write_visit(const Pass& pass, const std::string& tile, const Tiles& tiles,
                          const Use& use, std::string_view condition) {
   write_local_groups(pass, tile, tiles);
-  out_.open("{}{}.for_each([&](auto at) {{", condition, tile);
-  write_body(pass, tiles, use);
+  std::string by_column;
+  for (const NodeId id : pass.reads.per_column) {
+    if (schedule_.is_plain && plan_.is_piecewise() && !tiles.contains(id))
+      by_column += ", " + expressions_.place_of(id);
+  }
+  out_.open("{}{}.for_each{}([&](auto at) {{", condition, tile, by_column.empty() ? "" : "_with");
+  write_body(pass, tiles, use, by_column);
 }
 
-void Passes::write_sweep(const Pass& pass, const std::vector<std::string>& reductions,
-                         const Use& use) {
-  write_tiles(pass, reductions, [&](const std::string& tile, const Tiles& tiles) {
+void Passes::write_sweep(const Pass& pass, const Loop& loop, const Use& use) {
+  write_tiles(pass, loop, [&](const std::string& tile, const Tiles& tiles) {
     write_visit(pass, tile, tiles, use);
   });
 }
 
-void Passes::write_body(const Pass& pass, const Tiles& tiles, const Use& use) {
+void Passes::write_body(const Pass& pass, const Tiles& tiles, const Use& use,
+                        std::string_view more_arguments) {
   use(expressions_.results_of(pass, tiles).begin());
-  out_.close("}});");
+  out_.close("}}{});", more_arguments);
 }
 
 void Passes::write_return(const Pass& pass, const Tiles& tiles) {
@@ -90,9 +106,14 @@ Tiles Passes::load_tiles(const std::string& tile, const std::vector<NodeId>& inp
       out_.add("auto {} = {}.{}(tile);", name, stash->second, is_first ? "load" : "load_again");
       continue;
     }
-    const std::string place = expressions_.place_of(input);
+    const std::string place = plan_.in_slabs() ? panels_.of(node.as<action::Input>().operand)
+                                               : expressions_.place_of(input);
     const std::optional<NodeId> guard = program_.guard_of(node);
-    if (!guard) {
+    const std::size_t operand = node.as<action::Input>().operand;
+    if (plan_.realigns(program_.operands[operand])) {
+      out_.add("auto {} = load_realigned<{}>({}, {});", name, operand, tile, place);
+      to_realign_.push_back(name);
+    } else if (!guard) {
       out_.add("auto {} = {}.load({});", name, tile, place);
     } else if (!varies_by_column(program_.nodes[*guard].axes)) {
       const std::string is_needed = expressions_.row_value(*guard);

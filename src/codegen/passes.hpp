@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/expressions.hpp"
+#include "codegen/panels.hpp"
 
 namespace rowjit::detail {
 
@@ -15,8 +16,17 @@ class Passes {
   // Writes statements with a pass's results, given the first.
   using Use = std::function<void(std::vector<std::string>::const_iterator)>;
 
+  // What the loop over a streamed row has to know.
+  struct Loop {
+    std::vector<std::string> reductions{};  // that it adds to
+    std::vector<Output> outputs{};          // that it stores
+    std::string condition{};                // goes before it
+  };
+
   Passes(const Schedule& schedule, const KernelPlan& plan, Expressions& expressions, Lines& out)
       : schedule_(schedule), plan_(plan), expressions_(expressions), out_(out) {}
+
+  Panels& panels() { return panels_; }
 
   bool is_held() const { return plan_.storage == Storage::registers; }
 
@@ -27,20 +37,23 @@ class Passes {
   // its short domains.
   void write_loads();
 
-  // Has `on_tile` write what a pass does with each tile, given that tile's name and its inputs. A
-  // streamed row's loop is told the reductions that it adds to.
-  void write_tiles(const Pass& pass, const std::vector<std::string>& reductions,
+  // For the tiles that were loaded since the last call.
+  void write_realigning();
+
+  // Has `on_tile` write what a pass does with each tile, given that tile's name and its inputs.
+  void write_tiles(const Pass& pass, const Loop& loop,
                    const std::function<void(const std::string&, const Tiles&)>& on_tile);
 
   // A pass over one tile. `condition` goes before its last visit.
   void write_visit(const Pass& pass, const std::string& tile, const Tiles& tiles, const Use& use,
                    std::string_view condition = "");
 
-  // A whole sweep, which adds to the named reductions.
-  void write_sweep(const Pass& pass, const std::vector<std::string>& reductions, const Use& use);
+  // A whole sweep.
+  void write_sweep(const Pass& pass, const Loop& loop, const Use& use);
 
   // The body of a lambda that takes `at`, and the line that closes it.
-  void write_body(const Pass& pass, const Tiles& tiles, const Use& use);
+  void write_body(const Pass& pass, const Tiles& tiles, const Use& use,
+                  std::string_view more_arguments = "");
   void write_return(const Pass& pass, const Tiles& tiles = {});
 
  private:
@@ -53,9 +66,11 @@ class Passes {
   const KernelPlan& plan_;
   Expressions& expressions_;
   Lines& out_;
+  Panels panels_{schedule_, plan_, expressions_, out_};
   Tiles held_;
   std::map<NodeId, std::string> tile_names_;
   std::map<NodeId, std::string> stashes_;
+  std::vector<std::string> to_realign_;
   std::set<NodeId> held_groups_;
 };
 

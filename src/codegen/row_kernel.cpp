@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "codegen/kept.hpp"
-#include "ir/traversal.hpp"
+#include "codegen/look_ahead.hpp"
 #include "plan/domains.hpp"
 #include "plan/shared_memory.hpp"
 #include "support/text.hpp"
@@ -13,60 +13,27 @@ namespace {
 
 using Prefetch = KernelPlan::Prefetch;
 
+constexpr const char* unless_spare = "if (!row.is_spare()) ";
+
 // The variables that take the place of some operands.
 using Places = std::map<std::size_t, std::string>;
-
-// The elements of one row of an operand that its loads reach, from the first to the last.
-struct Stretch {
-  std::size_t operand;
-  std::optional<NodeId> index;
-  std::optional<NodeId> guard;
-  std::int64_t begin;
-  std::int64_t end;
-};
-
-// Leaves out what is read at some columns only, or from where only the row's own data can tell.
-std::vector<Stretch> stretches_read(const Schedule& schedule) {
-  const Program& program = schedule.program;
-  std::vector<Stretch> stretches;
-  for (const Domain& domain : schedule.domains) {
-    for (const NodeId id : domain.reads.matrices) {
-      const Node& node = program.nodes[id];
-      const auto [operand, part] = node.as<action::Input>();
-      const Stretch own{operand, program.index_of(node), program.guard_of(node), part.start,
-                        part.start + part.step * ((domain.cols - 1) / part.repeat + 1)};
-      if (own.guard && varies_by_column(program.nodes[*own.guard].axes)) continue;
-      const auto joins = [&](const Stretch& other) {
-        return other.operand == own.operand && other.index == own.index &&
-               other.guard == own.guard && other.begin <= own.end && own.begin <= other.end;
-      };
-      const auto found = std::ranges::find_if(stretches, joins);
-      Stretch& joined = found != stretches.end() ? *found : stretches.emplace_back(own);
-      joined.begin = std::min(joined.begin, own.begin);
-      joined.end = std::max(joined.end, own.end);
-    }
-  }
-  // A row this short shares its lines with its neighbours.
-  std::erase_if(stretches, [&](const Stretch& each) {
-    return !schedule.is_plain &&
-           (each.end - each.begin) * size_of(program.operands[each.operand].dtype.value()) < 64;
-  });
-  return stretches;
-}
 
 class RowKernel {
  public:
   RowKernel(const Schedule& schedule, const KernelPlan& plan, Lines& out)
       : schedule_(schedule), plan_(plan), out_(out) {}
 
-  void write(const std::string& entry) {
+  void write(const std::string& entry, const std::function<void()>& write_first) {
     const std::string cluster =
         plan_.cluster > 1 ? formatted(" __cluster_dims__({}, 1, 1)", plan_.cluster) : "";
     out_.add("extern \"C\" __global__ void __launch_bounds__({}, {}){}", threads_per_block(plan_),
              plan_.blocks_per_sm, cluster);
     out_.open("{} {{", expressions_.signature(entry));
     out_.add("ptx::follow_earlier_kernels();");
-    if (is_persistent()) {
+    write_first();
+    if (plan_.in_slabs()) {
+      write_slabs();
+    } else if (is_persistent()) {
       write_row_loop();
     } else {
       out_.add("Row<Plan> row(rows, {});", expressions_.parameter(0));
@@ -77,34 +44,81 @@ class RowKernel {
 
  private:
   bool is_held() const { return passes_.is_held(); }
+  bool sums_in_slabs() const { return plan_.in_slabs() && is_persistent(); }
+  bool skips() const { return program_.skip && plan_.skips_rows; }
   bool is_persistent() const { return !schedule_.column_sums.empty(); }
 
-  void write_row_loop() {
+  void open_exchanges() {
     for (std::size_t stage = 0; stage < schedule_.stages.size(); ++stage) open_exchange(stage);
+  }
+
+  void open_column_sums() {
     for (const NodeId sum : schedule_.column_sums) {
       const auto output = std::ranges::find(program_.outputs, sum, &Output::value);
-      column_sums_[sum] =
+      const std::string& name = column_sums_[sum] =
           expressions_.names().claim(expressions_.parameter(output->operand) + "_sum");
-      out_.add("const ColumnSum<{}, {}, {}> {}(sums);",
-               plan_name(schedule_, *schedule_.domain_of(sum)), columns_before(schedule_, sum),
-               column_sum_bytes(schedule_, plan_, sum), column_sums_[sum]);
+      if (plan_.in_slabs()) {
+        out_.add("SlabColumnSum<Plan, {}> {}(sums);", columns_before(schedule_, sum), name);
+      } else {
+        out_.add("const ColumnSum<{}, {}, {}> {}(sums);",
+                 plan_name(schedule_, *schedule_.domain_of(sum)), columns_before(schedule_, sum),
+                 column_sum_bytes(schedule_, plan_, sum), name);
+      }
     }
     out_.blank();
+  }
+
+  void flush_column_sums() {
+    for (const NodeId sum : schedule_.column_sums) out_.add("{}.flush();", column_sums_[sum]);
+  }
+
+  void write_slabs() {
+    if (is_persistent() || plan_.slabs.rounds > 1) open_exchanges();
+    open_exchange(0);
+    if (is_persistent()) {
+      open_column_sums();
+      out_.open("for_each_slab<Plan>(rows, slabs, sums, [&](Slab<Plan> slab) {{");
+      write_held_slab();
+      out_.close("}});");
+      return flush_column_sums();
+    }
+    out_.add("Slab<Plan> slab(rows, slabs);");
+    if (is_held()) return write_held_slab();
+    out_.add("Row<Plan> row = slab.row();");
+    write_row();
+  }
+
+  void write_held_slab() {
+    for (const NodeId id : schedule_.row_inputs) {
+      out_.add("slab.prefetch({});",
+               expressions_.parameter(program_.nodes[id].as<action::Input>().operand));
+    }
+    const std::vector<Output> outputs = program_.outputs_with(Extent::matrix);
+    passes_.panels().write_fetch(schedule_.domains.front().reads.matrices, outputs);
+    out_.open("slab.for_each_row([&](Row<Plan> row) {{");
+    write_row();
+    out_.close("}});");
+    passes_.panels().write_back(outputs);
+  }
+
+  void write_row_loop() {
+    open_exchanges();
+    open_column_sums();
     out_.open("for_each_row<Plan>(rows, sums, {}, [&](Row<Plan> row) {{",
               expressions_.parameter(0));
     // What the last row kept may still be in use.
     if (!schedule_.kept.empty()) out_.add("seat_barrier<Plan>();");
     write_row();
     out_.close("}});");
-    for (const NodeId sum : schedule_.column_sums) out_.add("{}.flush();", column_sums_[sum]);
+    flush_column_sums();
   }
 
   void write_row() {
     open_exchange(0);
-    const std::string skip = program_.skip ? expressions_.row_value(*program_.skip) : "";
+    const std::string skip = skips() ? expressions_.row_value(*program_.skip) : "";
     const std::string reach = program_.reach ? expressions_.row_value(*program_.reach) : "";
     write_prefetch(Prefetch::before_loads);
-    if (program_.skip) out_.add("row.skip_if({});", skip);
+    if (skips()) out_.add("row.skip_if({});", skip);
     if (program_.reach) out_.add("row.read_until({});", reach);
     write_loads();
     for (std::size_t stage = 0; stage < schedule_.stages.size(); ++stage) {
@@ -124,9 +138,9 @@ class RowKernel {
     }
     if (types.empty()) return;
     exchanges_[stage] = expressions_.names().claim("exchange");
-    out_.add("Exchange<{}, {}, {}> {};",
+    out_.add("{}Exchange<{}, {}, {}> {}{};", plan_.is_spread ? "Spread" : "",
              ends_in_first_block(schedule_, plan_) ? "WithinBlock<Plan>" : "Plan", stage + 1,
-             join(types, ", "), exchanges_[stage]);
+             join(types, ", "), exchanges_[stage], plan_.is_spread ? "(rows, steps)" : "");
   }
 
   void write_loads() {
@@ -134,62 +148,35 @@ class RowKernel {
     // Where one is an index, what it leads to should not wait behind another.
     if (!schedule_.is_plain) declare(schedule_.row_inputs);
     passes_.write_loads();
-    if (is_held()) {
-      if (plan_.locates_early) locate_outputs();
+    if (is_held() && !plan_.in_slabs()) {
+      if (plan_.locates_early) read_parameters_early();
       out_.add("tile.loaded();");
     }
     declare(schedule_.row_inputs);
     // Picks go out with the row's own loads if it is held, and after them if it streams past.
     if (is_held()) declare(schedule_.picks.front());
     write_prefetch(Prefetch::after_loads);
+    passes_.write_realigning();
   }
 
-  void locate_outputs() {
+  void read_parameters_early() {
     std::set<std::size_t> located;
     for (const Output& output : program_.outputs_with(Extent::matrix)) {
       if (output.index || output.part.repeat > 1 || !located.insert(output.operand).second)
         continue;
       out_.add("row.locate_early({});", expressions_.parameter(output.operand));
     }
+    std::vector<std::string> numbers;
+    for (std::size_t i = 0; i < program_.operands.size(); ++i) {
+      const Operand& operand = program_.operands[i];
+      if (operand.is_number() && operand.dtype == DType::f32)
+        numbers.push_back(expressions_.parameter(i));
+    }
+    if (!numbers.empty()) out_.add("row.read_early({});", join(numbers, ", "));
   }
 
   void write_prefetch(Prefetch here) {
-    if (plan_.prefetch != here) return;
-    std::vector<Stretch> stretches = stretches_read(schedule_);
-    stretches.resize(std::min<std::size_t>(stretches.size(), plan_.prefetched_inputs));
-    if (stretches.empty()) return;
-    out_.open("row.look_ahead(rows, {}, [&](Row<Plan> row) {{",
-              is_persistent() ? "sums.seats" : std::to_string(plan_.prefetch_distance));
-    Expressions later(schedule_, plan_, out_);
-    if (program_.skip) out_.add("if ({}) return;", later.row_value(*program_.skip));
-    if (program_.reach) out_.add("row.read_until({});", later.row_value(*program_.reach));
-    for (const auto& [operand, index, guard, begin, end] : stretches) {
-      if (schedule_.is_plain) {
-        out_.add("row.prefetch({});", later.parameter(operand));
-        continue;
-      }
-      const std::string condition = guard ? formatted("if ({}) ", later.row_value(*guard)) : "";
-      out_.add("{}row.prefetch<{}>({}{});", condition, end - begin, later.whole_row(operand, index),
-               begin > 0 ? formatted(".from({})", begin) : "");
-    }
-    write_small_prefetches(later);
-    out_.close("}});");
-  }
-
-  // The first rows that need a sample's own weights would all wait for memory, and so would every
-  // row for its index.
-  void write_small_prefetches(const Expressions& later) {
-    std::set<std::size_t> operands;
-    for (const NodeId id : nodes_of<action::Input>(program_))
-      operands.insert(program_.nodes[id].as<action::Input>().operand);
-    for (const std::size_t index : operands) {
-      const Operand& operand = program_.operands[index];
-      if (!names_axes(operand) || is_table(operand) || operand.form->axes.empty()) continue;
-      if (operand.extent == Extent::per_row) out_.add("row.prefetch({});", later.parameter(index));
-      if (operand.extent == Extent::per_column && !is_persistent()) {
-        out_.add("row.prefetch<{}>({});", schedule_.row_length(index), later.parameter(index));
-      }
-    }
+    if (plan_.prefetch == here) write_look_ahead(schedule_, plan_, out_);
   }
 
   void write_stage(std::size_t number) {
@@ -201,12 +188,16 @@ class RowKernel {
       names.push_back(expressions_.names().variable(id));
       out_.add("{} {}{};", program_.nodes[id].reduction()->cuda.type, names.back(), parameters);
     }
-    for (const Sweep& sweep : stage.sweeps) write_reductions(sweep);
+    for (const Sweep& sweep : stage.sweeps) write_reductions(sweep, exchanges_.at(number));
     declare(schedule_.picks[number]);
     if (number + 1 == schedule_.stages.size()) await_picks();
     if (!names.empty()) {
       out_.heading("Exchange");
-      out_.add("{}.all_reduce({});", exchanges_.at(number), join(names, ", "));
+      if (plan_.is_spread) {
+        out_.add("if (!{}.all_reduce(row, {})) return;", exchanges_.at(number), join(names, ", "));
+      } else {
+        out_.add("{}.all_reduce({});", exchanges_.at(number), join(names, ", "));
+      }
     }
     for (const NodeId id : stage.kept)
       write_kept(schedule_, plan_, id, expressions_, passes_, out_);
@@ -216,11 +207,13 @@ class RowKernel {
       out_.add("row_barrier<Plan>();");
   }
 
-  void write_reductions(const Sweep& sweep) {
+  void write_reductions(const Sweep& sweep, const std::string& exchange) {
     std::vector<std::string> names;
     for (const NodeId id : sweep.reductions) names.push_back(expressions_.names().variable(id));
     names.erase(std::unique(names.begin(), names.end()), names.end());
-    passes_.write_sweep(sweep.pass, names, [&](auto value) {
+    const std::string condition =
+        plan_.is_spread ? formatted("if ({}.is_reducing()) ", exchange) : "";
+    passes_.write_sweep(sweep.pass, {names, {}, condition}, [&](auto value) {
       for (const NodeId id : sweep.reductions) {
         const auto first = value;
         value += program_.nodes[id].reduction()->operands();
@@ -251,11 +244,13 @@ class RowKernel {
                                             : "Load again and store");
     // The threads of a spare row have to stay for any shuffle or barrier.
     const auto has_groups = [](const Sweep& sweep) { return !sweep.pass.groups.empty(); };
-    const bool must_stay = !schedule_.scattered.empty() ||
-                           std::ranges::any_of(schedule_.epilogue, has_groups) ||
-                           (plan_.is_realigned && !schedule_.epilogue.empty());
+    const bool must_stay =
+        !schedule_.scattered.empty() || std::ranges::any_of(schedule_.epilogue, has_groups) ||
+        ((plan_.is_realigned || (plan_.in_slabs() && !is_held())) && !schedule_.epilogue.empty()) ||
+        sums_in_slabs();
     if (plan_.rows_per_block > 1 && !must_stay) out_.add("if (row.is_spare()) return;");
-    const char* condition = plan_.rows_per_block > 1 && must_stay ? "if (!row.is_spare()) " : "";
+    const char* condition =
+        plan_.rows_per_block > 1 && must_stay && !sums_in_slabs() ? unless_spare : "";
 
     for (const Output& output : program_.outputs_with(Extent::per_row)) {
       const std::string value = expressions_.row_value(output.value);
@@ -279,22 +274,21 @@ class RowKernel {
     for (const Output& output : sweep.outputs) {
       if (output.index) expressions_.row_value(*output.index);
     }
-    passes_.write_tiles(sweep.pass, {}, [&](const std::string& tile, const Tiles& tiles) {
-      const Places realigned = open_realigned(sweep, tile);
-      passes_.write_visit(
-          sweep.pass, tile, tiles, [&](auto value) { write_at_slot(sweep, realigned, value); },
-          condition);
-      for (const auto& [operand, name] : realigned) out_.add("{}.flush(row);", name);
-    });
+    passes_.write_tiles(
+        sweep.pass, {.outputs = sweep.outputs}, [&](const std::string& tile, const Tiles& tiles) {
+          const Places realigned = open_realigned(sweep, tile);
+          passes_.write_visit(
+              sweep.pass, tile, tiles, [&](auto value) { write_at_slot(sweep, realigned, value); },
+              condition);
+          for (const auto& [operand, name] : realigned) out_.add("{}.flush(row);", name);
+        });
   }
 
   Places open_realigned(const Sweep& sweep, const std::string& tile) {
     Places places;
     for (const Output& output : sweep.outputs) {
       const Operand& operand = program_.operands[output.operand];
-      const std::size_t bytes = size_of(operand.dtype.value());
-      if (!plan_.is_realigned || is_summed(operand) || bytes == 8 || bytes * plan_.vector_width < 8)
-        continue;
+      if (!plan_.realigns(operand)) continue;
       const std::string& parameter = expressions_.parameter(output.operand);
       places[output.operand] = expressions_.names().claim(parameter + "_tile");
       out_.add("auto {} = realigned({}, {});", places[output.operand], tile, parameter);
@@ -306,7 +300,11 @@ class RowKernel {
                      std::vector<std::string>::const_iterator value) {
     for (auto output = sweep.outputs.begin(); output != sweep.outputs.end();) {
       if (column_sums_.contains(output->value)) {
-        out_.add("{}.add(at, {});", column_sums_[output++->value], *value++);
+        out_.add("{}.add({}at, {});", column_sums_[output++->value], sums_in_slabs() ? "row, " : "",
+                 *value++);
+      } else if (plan_.in_slabs()) {
+        out_.add("{}at.store({}, {});", sums_in_slabs() ? unless_spare : "",
+                 passes_.panels().of(output++->operand), *value++);
       } else if (output->columns) {
         out_.add("{}.scatter({}, {}, {});", expressions_.whole_row(output->operand, output->index),
                  value[0], value[1], expressions_.length_of(program_.width_of(output->operand)));
@@ -338,8 +336,8 @@ class RowKernel {
 }  // namespace
 
 void write_row_kernel(const Schedule& schedule, const KernelPlan& plan, const std::string& entry,
-                      Lines& out) {
-  RowKernel(schedule, plan, out).write(entry);
+                      Lines& out, const std::function<void()>& write_first) {
+  RowKernel(schedule, plan, out).write(entry, write_first);
 }
 
 std::int64_t columns_before(const Schedule& schedule, NodeId sum) {

@@ -134,6 +134,7 @@ KernelChoice KernelOptions::base() const {
   if (!cluster.empty()) pin(request.plan, "cluster", cluster);
   if (!rows.empty()) request.rows = parse_integer("rows", rows);
   request.arch = arch;
+  request.strided = strided;
   request.batch_invariant = batch_invariant;
   if (!alignment.empty()) request.alignment = parse_alignment("alignment", alignment);
   return choice;

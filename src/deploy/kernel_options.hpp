@@ -51,6 +51,7 @@ struct KernelOptions {
   std::string formula{};  // its text
   bool backward = false;
   bool batch_invariant = false;
+  std::vector<std::string> strided{};
 
   // What a Request calls the operation.
   std::string operation_id() const;

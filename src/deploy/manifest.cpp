@@ -111,13 +111,15 @@ void multiply_by_object(std::vector<KernelOptions>& kernels, const Json& entry,
 
 std::vector<KernelOptions> combinations_in(const Json& entry, const std::filesystem::path& folder) {
   require_json_type(entry, "a kernel", "object");
-  require_known_keys(entry, {"op", "formula", "name", "backward", "cols", "dtype", "options",
-                             "rows", "cluster", "plan", "alignment", "arch", "batch_invariant"});
+  require_known_keys(
+      entry, {"op", "formula", "name", "backward", "cols", "dtype", "options", "rows", "cluster",
+              "plan", "alignment", "arch", "batch_invariant", "strided"});
   const std::vector<std::string> ops = operations_of(entry, folder);
   std::vector<KernelOptions> variants{
       {.cols = texts_at(entry, "cols"),
        .dtypes = texts_at(entry, "dtype"),
        .formula = entry.contains("formula") ? text_of(entry["formula"], "formula") : ""}};
+  if (entry.contains("strided")) variants.front().strided = texts_at(entry, "strided");
   multiply(variants, ops, &KernelOptions::op);
   multiply(variants, flags_at(entry, "backward"), &KernelOptions::backward);
   multiply(variants, flags_at(entry, "batch_invariant"), &KernelOptions::batch_invariant);

@@ -56,6 +56,7 @@ std::string manifest_entry(const Spec& spec) {
     entry["cols"] = formatted("{}..{}", problem.least_cols, problem.cols);
   entry["dtype"] = name_of(spec.signature[0].value());
   if (const OrderedJson options = options_of(spec); !options.empty()) entry["options"] = options;
+  if (!problem.strided.empty()) entry["strided"] = spec.strided_names();
   if (problem.choices != PlanChoices{}) {
     entry["plan"] = pins_as<OrderedJson>(problem.choices);
     entry["rows"] = problem.regime == Regime::few_rows ? 1 : many_rows;

@@ -67,12 +67,14 @@ int invariant_vector_width(std::int64_t cols, int full_width) {
 
 Alignment alignment_of(const Binding& binding, int width) {
   const auto operands = binding.operands();
+  const bool is_strided = !binding.strided().empty();
+  if (is_strided && !binding.across_axis()) return Alignment::unaligned;
   // Their low bits are set where a row is off a boundary, and where a matrix disagrees with x.
   std::uint64_t offsets = binding.cols();
   std::uint64_t disagreements = 0;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Operand& operand = *operands[i].operand;
-    if (!moves_in_vectors(operand)) continue;
+    if (!moves_in_vectors(operand) || binding.strided().has(i)) continue;
     const std::int64_t length = binding.row_length(operand);
     std::uint64_t starts = position_of(operands[i]) | operands[i].entry_stride;
     for (const RowAxis& axis : binding.axes()) starts |= axis.strides[i];
@@ -89,7 +91,7 @@ Alignment alignment_of(const Binding& binding, int width) {
   }
   const std::uint64_t low_bits = width - 1;
   if ((offsets & low_bits) == 0) return Alignment::aligned;
-  return (disagreements & low_bits) != 0 ? Alignment::unaligned : Alignment::shifted;
+  return !is_strided && (disagreements & low_bits) != 0 ? Alignment::unaligned : Alignment::shifted;
 }
 
 }  // namespace rowjit::detail

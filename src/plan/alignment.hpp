@@ -22,6 +22,7 @@ int full_vector_width(const OperationInfo& operation, Signature signature);
 int invariant_vector_width(std::int64_t cols, int full_width);
 
 // The strictest class that the tensors meet for vectors of `width` elements, a power of two.
+// Strided matrices may start anywhere, but are unaligned unless a kernel can run across them.
 Alignment alignment_of(const Binding& binding, int width);
 
 }  // namespace rowjit::detail

@@ -14,6 +14,8 @@ bool is_power_of_two_up_to(int value, int most) {
   return value >= 1 && value <= most && std::has_single_bit(static_cast<unsigned>(value));
 }
 
+}  // namespace
+
 void require_each_valid(const Program& program, const Problem& problem) {
   const PlanChoices& choices = problem.choices;
   const Target& target = *problem.target;
@@ -44,8 +46,6 @@ void require_each_valid(const Program& program, const Problem& problem) {
            warp_size, threads);
   }
 }
-
-}  // namespace
 
 int widest_vector(const Program& program, const Problem& problem) {
   const int full = full_vector_width(program);

@@ -15,4 +15,7 @@ Alignment alignment_for(const Problem& problem, int width);
 // Throws, naming the choice, if one is impossible whatever the rest of the plan is.
 void require_valid_choices(const Program& program, const Problem& problem);
 
+// The part of that which looks at one choice at a time.
+void require_each_valid(const Program& program, const Problem& problem);
+
 }  // namespace rowjit::detail

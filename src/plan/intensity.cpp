@@ -36,6 +36,8 @@ int instructions_per_column(const Schedule& schedule) {
   return instructions;
 }
 
+bool is_long_winded(const Schedule& schedule) { return instructions_per_column(schedule) >= 29; }
+
 double instructions_per_byte(const Schedule& schedule) {
   const std::vector<Operand>& operands = schedule.program.operands;
   double bytes = 0;

@@ -11,4 +11,7 @@ int instructions_per_column(const Schedule& schedule);
 // 10.
 double instructions_per_byte(const Schedule& schedule);
 
+// Whether one vector is work enough to hide latency. Several at once would only take registers.
+bool is_long_winded(const Schedule& schedule);
+
 }  // namespace rowjit::detail

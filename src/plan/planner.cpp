@@ -6,6 +6,7 @@
 #include "plan/ranges.hpp"
 #include "plan/row_planner.hpp"
 #include "plan/selection_planner.hpp"
+#include "plan/slab_planner.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit {
@@ -26,7 +27,9 @@ namespace {
 constexpr std::int64_t least_cols_to_share = 1024;
 
 KernelPlan plan_program(const Schedule& schedule, const Problem& given) {
+  if (std::optional<KernelPlan> plan = plan_slabs(schedule, given)) return std::move(*plan);
   Problem problem = given;
+  if (!problem.strided.empty()) problem.alignment = Alignment::unaligned;
   // Widths that change are seldom aligned, so one kernel serves both kinds if that costs nothing.
   const bool shares_kernel = problem.least_cols > least_cols_to_share && !problem.batch_invariant &&
                              problem.choices == PlanChoices{} && can_be_shifted(schedule) &&
@@ -42,6 +45,7 @@ KernelPlan invariant_plan(const Schedule& schedule, const Problem& problem) {
   Problem model = problem;
   model.regime = Regime::many_rows;
   model.alignment = Alignment::aligned;
+  model.strided = {};
   if (!schedule.is_plain) {
     KernelPlan plan = plan_program(schedule, model);
     if (problem.alignment != Alignment::aligned && plan.vector_width > 1) {
@@ -82,6 +86,7 @@ KernelPlan invariant_plan(const Schedule& schedule, const Problem& problem) {
 KernelPlan make_plan(const Schedule& schedule, const Problem& problem) {
   KernelPlan plan = (problem.batch_invariant ? invariant_plan : plan_program)(schedule, problem);
   plan.least_cols = problem.least_cols;
+  plan.strided = problem.strided;
   plan.is_invariant = problem.batch_invariant;
   if (plan.is_invariant)
     plan.reasons.emplace_back("The kernel is batch invariant, so this plan serves all row counts.");

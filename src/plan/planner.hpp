@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "call/operand_set.hpp"
 #include "plan/target.hpp"
 #include "plan/tuning.hpp"
 #include "rowjit/plan.hpp"
@@ -10,7 +11,11 @@
 
 namespace rowjit::detail {
 
-// After a spill, so many plans keep their shape and only shorten the stretches between fences.
+// For each thread. These stay in L1, and mostly cost less than a roomier plan, with fewer blocks.
+constexpr int harmless_spill_bytes = 24;
+
+// After a larger spill, so many plans keep their shape and only shorten the stretches between
+// fences.
 constexpr int fencing_replans = 2;
 
 // All that a plan depends on besides the schedule.
@@ -24,6 +29,7 @@ struct Problem {
   PlanChoices choices{};
   bool batch_invariant = false;
   std::int64_t least_cols = 0;  // unless this is 0, the rows have from so many up to `cols`
+  OperandSet strided{};         // among the program's operands
 
   bool operator==(const Problem&) const = default;
 };
@@ -54,13 +60,43 @@ struct KernelPlan : Plan {
   }
 
   // As in templates/rowjit/tile.cuh.
-  bool is_piecewise() const { return alignment == Alignment::unaligned && vector_width > 1; }
+  bool is_piecewise() const {
+    const Alignment from = in_slabs() ? Alignment::shifted : Alignment::unaligned;
+    return alignment >= from && vector_width > 1;
+  }
   bool is_realigned = false;
+
+  // A word or less moves an element at a time even then, as indices do.
+  bool realigns(const Operand& operand) const {
+    const std::size_t bytes = size_of(operand.dtype.value());
+    return is_realigned && operand.extent == Extent::matrix && bytes < 8 &&
+           bytes * vector_width >= 8;
+  }
+
   std::int64_t least_cols = 0;
   int margin = 0;
   int fenced_vectors = 4;
 
   bool is_invariant = false;
+  bool skips_rows = true;  // of which the program needs nothing, though it has to wait to know
+  OperandSet strided{};
+
+  // As in templates/rowjit/slab.cuh.
+  struct Slabs {
+    std::vector<std::size_t> panels{};  // their operands, with the inputs first
+    int rounds = 1;
+    int usual_bytes = 0;  // of all panels; each launch works out its own
+    int most_bytes = 0;
+
+    // All threads have loaded all inputs before any stores, so outputs can lie over them anyhow.
+    bool frees_inputs = false;
+  } slabs{};
+
+  bool in_slabs() const { return !slabs.panels.empty(); }
+
+  // Only a companion has these.
+  bool is_spread = false;
+  bool sums_in_strips = false;
 };
 
 // Throws if the choices cannot work.

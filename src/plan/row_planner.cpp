@@ -7,8 +7,8 @@
 #include "plan/choices.hpp"
 #include "plan/domains.hpp"
 #include "plan/intensity.hpp"
+#include "plan/pacing.hpp"
 #include "plan/shared_memory.hpp"
-#include "plan/staging.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/arithmetic.hpp"
 #include "support/errors.hpp"
@@ -56,9 +56,10 @@ class RowPlanner {
     choose_storage();
     spread_row();
     choose_rows_per_block();
+    confirm_realigning();
     choose_column_loads();
     choose_register_budget();
-    choose_staging(schedule_, problem_, tuning_, plan_);
+    choose_pacing(schedule_, problem_, tuning_, plan_);
     if (problem_.spills > 0)
       because("The first plan spilled, so this one leaves more registers free.");
     return std::move(plan_);
@@ -78,7 +79,7 @@ class RowPlanner {
     if (problem_.alignment == Alignment::shifted && can_shift()) return true;
     // Pins that name no width count single elements here, as stored ones do.
     if (!schedule_.is_plain || choices_ != PlanChoices{.cluster = choices_.cluster}) return false;
-    if (problem_.cols < least_realigned_cols) return false;
+    if (problem_.cols < least_realigned_cols || !problem_.strided.empty()) return false;
     if (schedule_.column_sums.empty()) return true;
     // Sums in scratch would not be aligned with the vectors.
     RowPlanner trial(schedule_, problem_);
@@ -100,13 +101,15 @@ class RowPlanner {
                program_.name);
       plan_.alignment = Alignment::unaligned;
     }
-    plan_.is_realigned = plan_.is_piecewise() && schedule_.is_plain;
+    plan_.is_realigned = plan_.is_piecewise() && schedule_.is_plain && problem_.strided.empty();
     vectors_ = vectors_in(schedule_, schedule_.domains.front(), plan_);
     cost_ = VectorCost(schedule_, plan_);
     group_threads_ = threads_per_group(schedule_, plan_);
 
     if (choices_.vector_width) {
       because("The vector width is pinned.");
+    } else if (!problem_.strided.empty()) {
+      because("A row's elements are not neighbours, so they move one at a time.");
     } else if (!has_vectors) {
       because("Rows start at different offsets, so no vector suits them all.");
     } else if (width < full_vector_width(program_)) {
@@ -117,8 +120,6 @@ class RowPlanner {
     if (plan_.alignment == Alignment::shifted) {
       because("Rows may start or end inside a vector, so their ends go an element at a time.");
     }
-    if (plan_.is_realigned)
-      because("Rows may start anywhere, so vectors are shifted on their way.");
   }
 
   int largest_cluster() const {
@@ -250,7 +251,10 @@ class RowPlanner {
           std::min(tuning_.short_row_block, problem_.regime == Regime::few_rows ? warp_size : 128);
       return;
     }
-    if (reshapings_ > 0) {
+    // The largest blocks leave a thread 64 registers, which is enough only for simple work.
+    const bool is_simple =
+        cost_.matrices == 1 && cost_.column_registers == 0 && !plan_.is_realigned;
+    if (reshapings_ > 0 || !is_simple) {
       tuning_.block_threads = std::min(tuning_.block_threads, largest_default_block);
     }
     // If its sums leave room for only one block on an SM, that block should be a large one.
@@ -374,6 +378,16 @@ class RowPlanner {
     }
   }
 
+  // As in templates/rowjit/realign.cuh, the ends of runs wait in static shared memory.
+  void confirm_realigning() {
+    const int lanes = std::min(plan_.threads_per_row, warp_size);
+    const auto matrices = std::ranges::count(program_.operands, Extent::matrix, &Operand::extent);
+    const std::int64_t runs = threads_per_block(plan_) / lanes * plan_.vectors_per_thread;
+    plan_.is_realigned &= lanes >= 4 && 2 * matrices * runs * vector_bytes <= 32 * kib;
+    if (plan_.is_realigned)
+      because("Rows may start anywhere, so vectors are shifted on their way.");
+  }
+
   // A load at the use comes after the exchange, where nothing hides its latency.
   void choose_column_loads() {
     const int registers = plan_.vectors_per_thread * cost_.column_registers;
@@ -387,6 +401,12 @@ class RowPlanner {
     if (plan_.holds_columns) because("The per-column inputs are small, so they load with the row.");
   }
 
+  // A kernel that sums columns has enough as it is.
+  int registers_to_realign() const {
+    if (!plan_.is_realigned || cost_.sum_bytes > 0) return 0;
+    return plan_.storage == Storage::streamed ? 16 : 8;
+  }
+
   void choose_register_budget() {
     const Target& target = *problem_.target;
     const int threads = threads_per_block(plan_);
@@ -396,10 +416,7 @@ class RowPlanner {
     // The working registers have room for one per-column vector on its way, but not for two.
     const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
     const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
-    // A window is half as long again as its vector.
-    const int window_registers =
-        plan_.is_realigned ? plan_.vectors_per_thread * cost_.registers / cost_.matrices / 2 : 0;
-    const int wanted = row_registers + column_registers + window_registers +
+    const int wanted = row_registers + column_registers + registers_to_realign() +
                        tuning_.working_registers + registers_for(shortfalls_);
     const std::int64_t sum_bytes = column_sum_bytes(schedule_, plan_);
     const int with_sums = blocks_with_room(schedule_, plan_, target);

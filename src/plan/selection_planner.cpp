@@ -1,11 +1,11 @@
 #include "plan/selection_planner.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "call/binding.hpp"
 #include "plan/choices.hpp"
 #include "plan/domains.hpp"
+#include "plan/intensity.hpp"
 #include "plan/shared_memory.hpp"
 #include "plan/sieve.hpp"
 #include "plan/vector_cost.hpp"
@@ -27,10 +27,6 @@ constexpr int most_held_keys = 32;
 
 // One of 16 is an eighth quicker for one row, but 32 of them take two waves.
 constexpr int largest_default_cluster = 8;
-
-int power_of_two_from(std::int64_t value) {
-  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(value, 1 << 20)));
-}
 
 // The most winners and the longest row among a program's selections of whole rows.
 struct Largest {
@@ -140,6 +136,8 @@ class SelectionPlanner {
         "{} of {} read a row, and keep the {} best of its groups of columns to read again.",
         counted(plan_.cluster, "block"), counted(threads, "thread"), k_));
     registers_ = std::max(4, cost_.registers) * wanted_vectors + 32;
+    // The sieve works on all the vectors that it has in flight at once.
+    if (schedule_.stages.size() > 1) registers_ += is_long_winded(schedule_) ? 56 : 16;
   }
 
   // Only the first block of a cluster gets the winners, so all else must be on those.

@@ -72,6 +72,7 @@ int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
 }
 
 std::int64_t dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan) {
+  if (plan.in_slabs()) return plan.slabs.usual_bytes;
   return column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan) +
          order_bytes * most_maxima(schedule, plan) +
          std::int64_t{plan.stashed_tiles} * stash_bytes_per_tile(schedule, plan);

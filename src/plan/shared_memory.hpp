@@ -1,5 +1,5 @@
 // A block's dynamic shared memory: its sums of columns, what its rows keep, and then a sieve's
-// maxima. Only a plan with none of those has stashed tiles.
+// maxima. Only a plan with none of those has stashed tiles. One with slabs has only their panels.
 #pragma once
 
 #include <cstdint>

@@ -72,6 +72,7 @@ constexpr std::array rules{
   Rule{read_again, many, all,            any, { 128,  1024,   1,  128,  32,   0, 2 * mib,  1}},
 
   // Few rows cannot fill the GPU, so each takes as many threads as it can keep busy.
+  Rule{hold,       few,  all,            256, {  16,   256,   1,  128,  48,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,            512, {  32,   256,   1,  128,  48,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,        2 * kib, {  16,   256,   1,  128,  48,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,        8 * kib, {  32,   256,   1,  128,  40,  48, 2 * mib,  1}},

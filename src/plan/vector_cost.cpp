@@ -45,4 +45,14 @@ VectorCost::VectorCost(const Schedule& schedule, const Plan& plan) {
   if (!schedule.column_sums.empty()) sum_bytes = std::max(sum_bytes, 1);
 }
 
+int state_bytes_of(const Schedule& schedule, const Stage& stage) {
+  int bytes = 0;
+  for (const NodeId id : stage.reductions) {
+    const int own = schedule.program.nodes[id].reduction()->cuda.bytes;
+    // Some states are aligned to 8 bytes.
+    bytes += stage.reductions.size() > 1 ? (own + 7) / 8 * 8 : own;
+  }
+  return bytes;
+}
+
 }  // namespace rowjit::detail

@@ -19,4 +19,7 @@ struct VectorCost {
   int sum_bytes = 0;         // of the column sums that go with it
 };
 
+// Enough for the states of all of its reductions, joined.
+int state_bytes_of(const Schedule& schedule, const Stage& stage);
+
 }  // namespace rowjit::detail

@@ -294,7 +294,7 @@ class Interpreter {
     }
     constexpr std::int64_t all_bits = -1;
     const std::byte* entry = entry_of(operand, index);
-    if (entry != nullptr) return load_element(bound.dtype, entry, column);
+    if (entry != nullptr) return load_element(bound.dtype, entry, column * bound.column_stride);
     return bound.operand->form->is_zero_outside ? 0 : load_element(bound.dtype, &all_bits, 0);
   }
 
@@ -342,7 +342,8 @@ bool admits(Estimate expected, DType dtype, double got) {
 
 void interpret(const Program& program, const Binding& binding) {
   Interpreter(program, binding, Interpreter::Use::storing).run([&](const OutputElement& element) {
-    store_element(binding.operands()[element.operand].dtype, element.row_data, element.column,
+    const BoundOperand& bound = binding.operands()[element.operand];
+    store_element(bound.dtype, element.row_data, element.column * bound.column_stride,
                   element.expected.value);
   });
 }
@@ -369,7 +370,8 @@ std::vector<OutputCheck> check(const Program& program, const Binding& binding) {
   std::map<std::pair<const std::byte*, std::int64_t>, std::pair<OutputElement, double>> of_tables;
   Interpreter(program, binding, Interpreter::Use::checking).run([&](const OutputElement& element) {
     const BoundOperand& bound = binding.operands()[element.operand];
-    const double got = load_element(bound.dtype, element.row_data, element.column);
+    const double got =
+        load_element(bound.dtype, element.row_data, element.column * bound.column_stride);
     if (!is_table(*bound.operand)) return note(element, got);
     auto& best =
         of_tables.try_emplace({element.row_data, element.column}, element, got).first->second;

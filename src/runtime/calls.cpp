@@ -35,7 +35,7 @@ void run(const Options& options, Named<Values>... arguments) {
   detail::Given given;
   auto operand = operands.begin();
   (given.set(*operand++, arguments.value), ...);
-  if constexpr (requires { options.scratch; }) given.set_scratch(options.scratch);
+  given.set_scratch(options.scratch);
   const Runtime& runtime = options.runtime != nullptr ? *options.runtime : default_runtime();
   detail::KernelStore::of(runtime).run(operation, given, options.stream);
 }
@@ -299,6 +299,8 @@ void topk_backward(const ConstView& values, const ConstView& indices, const Cons
                        Named("indices", indices), Named("dvalues", dvalues),
                        Named("probabilities", options.softmax ? values : ConstView{}));
 }
+
+std::size_t huge_row_scratch_bytes() { return detail::spread_scratch_bytes; }
 
 std::size_t norm_backward_scratch_bytes(const Dims& x_shape, std::int64_t heads) {
   return detail::scratch_bytes_for({.columns = 2}, x_shape, heads);

@@ -2,6 +2,7 @@
 
 #include "ir/traversal.hpp"
 #include "plan/ranges.hpp"
+#include "plan/slab_planner.hpp"
 #include "support/growing_table.hpp"
 
 namespace rowjit::detail {
@@ -23,7 +24,8 @@ struct ProgramKey {
 ProgramFacts::ProgramFacts(const Program& program)
     : sums(sum_counts_of(program)),
       is_plain(detail::is_plain(program)),
-      least_ranged_cols(detail::least_ranged_cols(program)) {}
+      least_ranged_cols(detail::least_ranged_cols(program)),
+      most_cols_in_slabs(detail::most_cols_in_slabs(program)) {}
 
 const ProgramFacts& ProgramFacts::of(const Operation& operation, Signature signature) {
   // Never destroyed: other threads may still ask while the process exits.

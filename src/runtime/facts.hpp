@@ -17,6 +17,7 @@ struct ProgramFacts {
   SumCounts sums;
   bool is_plain;
   std::int64_t least_ranged_cols;
+  std::int64_t most_cols_in_slabs;
 };
 
 }  // namespace rowjit::detail

@@ -160,7 +160,7 @@ LoadedKernel Launcher::load(const CompiledKernel& kernel, const Driver& driver,
   const std::string trouble =
       formatted("{}: a context with {} of GPU {} cannot schedule a cluster of {}",
                 blueprint.source.description, counted(driver.current_sm_count(), "SM"), device,
-                blueprint.plan.cluster);
+                blueprint.largest_cluster());
   const std::optional<Spec> smaller = kernel.fallback();
   if (!smaller) {
     fail(ErrorKind::unavailable, "{}{}", trouble,

@@ -1,7 +1,6 @@
 #include "runtime/launches.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <tuple>
 #include <utility>
 
@@ -9,16 +8,8 @@
 
 namespace rowjit::detail {
 
-// Division by an invariant integer, after Granlund and Montgomery. Exact for dividends below 2^31.
-LevelParameter level_parameter(std::uint32_t size) {
-  if (size <= 1) return {size, 1, 0};
-  const auto shift = static_cast<std::uint32_t>(std::bit_width(size - 1));
-  const std::uint64_t excess = (std::uint64_t{1} << shift) - size;
-  return {size, static_cast<std::uint32_t>((excess << 32) / size + 1), shift};
-}
-
-Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums,
-                   std::int64_t limit)
+Launches::Launches(const Binding& binding, const KernelPlan& plan,
+                   std::initializer_list<void*> extras, std::int64_t limit)
     : binding_(binding),
       plan_(plan),
       level_count_(row_levels_of(*binding.operands().front().operand)) {
@@ -50,6 +41,7 @@ Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums
         table.tensor.strides[level] =
             levels_[level] == no_axis ? 0 : axes[levels_[level]].strides[i];
       }
+      table.tensor.strides[level_count_] = bound.column_stride;
       if (is_table(*bound.operand)) parameter = &table;
     } else if (is_integer(bound.dtype)) {
       parameter = &bound.integer;
@@ -59,15 +51,20 @@ Launches::Launches(const Binding& binding, const Plan& plan, SumsParameter* sums
     // The driver only reads through these pointers.
     parameters_[i + 1] = const_cast<void*>(parameter);
   }
-  parameters_[operands.size() + 1] = sums;
+  auto last = parameters_.begin() + operands.size() + 1;
+  if (plan.in_slabs()) *last++ = &slabs_;
+  std::ranges::remove_copy(extras, last, nullptr);
 }
 
 // The kernel takes the longest axes, which leaves the fewest launches. But those that sums keep
-// must be its innermost, however short they are.
+// must be its innermost, however short they are, and so must the one that its threads run along.
 void Launches::choose_levels() {
   const auto axes = binding_.axes();
+  const auto is_inner = [&](std::size_t axis) {
+    return axes[axis].is_kept || axis == binding_.across_axis();
+  };
   const auto priority = [&](std::size_t axis) {
-    return std::tuple(axes[axis].is_kept, axes[axis].size, axis);
+    return std::tuple(is_inner(axis), axes[axis].size, axis);
   };
   const auto has_level = [&](std::size_t axis) {
     std::size_t before = 0;
@@ -77,9 +74,9 @@ void Launches::choose_levels() {
   };
   levels_.fill(no_axis);
   std::size_t free = level_count_;
-  for (const bool is_kept : {true, false}) {
+  for (const bool goes_inside : {true, false}) {
     for (std::size_t axis = axes.size(); axis-- > 0;) {
-      if (axes[axis].is_kept == is_kept && (axes.size() <= level_count_ || has_level(axis)))
+      if (is_inner(axis) == goes_inside && (axes.size() <= level_count_ || has_level(axis)))
         levels_[--free] = axis;
     }
   }
@@ -90,10 +87,14 @@ bool Launches::next() {
     return false;
   rows_.count = binding_.rows() == 0 ? 0 : length_along(levels_[0]);
   for (std::size_t level = 1; level < level_count_; ++level) {
-    rows_.inner[level - 1] = level_parameter(length_along(levels_[level]));
+    rows_.inner[level - 1] = divisor_parameter(length_along(levels_[level]));
     rows_.count *= rows_.inner[level - 1].size;
   }
   blocks_ = (rows_.count + plan_.rows_per_block - 1) / plan_.rows_per_block * plan_.cluster;
+  if (plan_.in_slabs() && rows_.count > 0) {
+    panel_bytes_ = cut_into_slabs(binding_, plan_, rows_, tensors_, slabs_);
+    blocks_ = slabs_.count * plan_.cluster;
+  }
   return true;
 }
 

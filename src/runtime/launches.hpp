@@ -4,39 +4,14 @@
 
 #include <array>
 #include <cstdint>
+#include <initializer_list>
 
 #include "call/binding.hpp"
-#include "rowjit/plan.hpp"
-#include "runtime/scratch.hpp"
+#include "plan/planner.hpp"
+#include "runtime/parameters.hpp"
+#include "runtime/slabs.hpp"
 
 namespace rowjit::detail {
-
-// Twins of the structs in templates/rowjit/operands.cuh. A kernel with fewer levels takes only the
-// start of each.
-struct LevelParameter {
-  std::uint32_t size;
-  std::uint32_t multiplier;
-  std::uint32_t shift;
-};
-
-struct RowsParameter {
-  std::uint32_t count;
-  std::uint32_t cols;
-  std::array<LevelParameter, max_row_levels - 1> inner;
-};
-
-struct TensorParameter {
-  std::byte* data;
-  std::array<std::int64_t, max_row_levels> strides;
-};
-
-struct TableParameter {
-  std::int64_t entries;
-  std::int64_t entry_stride;
-  TensorParameter tensor;
-};
-
-LevelParameter level_parameter(std::uint32_t size);
 
 // Steps through the launches of a call: while (launches.next()) launch(...).
 class Launches {
@@ -44,8 +19,8 @@ class Launches {
   static constexpr std::int64_t max_grid = 0x7fffffff;
 
   // A launch has at most `limit` rows and `limit` blocks.
-  // `sums` becomes the last parameter.
-  Launches(const Binding& binding, const Plan& plan, SumsParameter* sums,
+  // Those of `extras` that are not null become the last parameters.
+  Launches(const Binding& binding, const KernelPlan& plan, std::initializer_list<void*> extras,
            std::int64_t limit = max_grid);
   Launches(const Launches&) = delete;
   Launches& operator=(const Launches&) = delete;
@@ -55,6 +30,7 @@ class Launches {
   // A call with no rows has one launch, of no blocks.
   std::uint32_t rows() const { return rows_.count; }
   std::uint32_t blocks() const { return blocks_; }
+  std::uint32_t panel_bytes() const { return panel_bytes_; }
   void** parameters() { return parameters_.data(); }
 
  private:
@@ -72,16 +48,18 @@ class Launches {
   std::uint32_t length_along(std::size_t axis) const;
 
   const Binding& binding_;
-  const Plan& plan_;
+  const KernelPlan& plan_;
   const std::size_t level_count_;
   std::array<std::size_t, max_row_levels> levels_;  // the axis of each, from the outermost on
   std::array<Cursor, Dims::max_rank> cursors_;
   bool has_started_ = false;
 
   std::uint32_t blocks_ = 0;
+  std::uint32_t panel_bytes_ = 0;
   RowsParameter rows_{};
+  SlabsParameter slabs_;
   std::array<TableParameter, max_operands> tensors_;
-  std::array<void*, max_operands + 2> parameters_;
+  std::array<void*, max_operands + 5> parameters_;
 };
 
 }  // namespace rowjit::detail

@@ -4,8 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "runtime/sequence.hpp"
-
 namespace rowjit::detail {
 namespace {
 
@@ -51,7 +49,8 @@ CUlaunchConfig config_of(const Launch& launch, Stream stream) {
   CUlaunchConfig config{};
   config.gridDimX = launch.blocks;
   config.blockDimX = launch.threads;
-  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.gridDimY = launch.parts;
+  config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
   config.sharedMemBytes = launch.shared_bytes;
   config.hStream = stream;
   return config;
@@ -67,14 +66,16 @@ CUlaunchAttribute dependent_launch{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM
 LoadedKernel::LoadedKernel(CompiledKernel kernel, const Driver& driver, CUdevice device)
     : kernel_(std::move(kernel)), driver_(driver) {
   require_driver_for(kernel_.result().key.compiler);
-  for (const Step step : {Step::before_rows, Step::rows, Step::after_rows}) {
+  for (const Step step : all_steps) {
     const std::string& entry = entry_of(kernel_.blueprint().source, step);
     if (entry.empty()) continue;
     CUkernel& handle = handles_[static_cast<std::size_t>(step)];
     handle = load(driver, kernel_.binary().cubin, entry);
     function_of(driver, handle);
   }
-  resident_clusters_ = count_resident_clusters(device);
+  resident_clusters_ = count_resident_clusters(Step::rows, device);
+  if (kernel_.blueprint().companion && count_resident_clusters(Step::companion, device) == 0)
+    resident_clusters_ = 0;
 }
 
 // Blocks that sum columns are as many as the context holds at once.
@@ -100,10 +101,11 @@ void LoadedKernel::queue(const Binding& binding, Stream stream, bool is_dependen
   for_each_launch(blueprint, binding, resident_clusters_, queue_one);
 }
 
-int LoadedKernel::count_resident_clusters(CUdevice device) const {
+int LoadedKernel::count_resident_clusters(Step step, CUdevice device) const {
   const Blueprint& blueprint = kernel_.blueprint();
-  CUkernel handle = handles_[static_cast<std::size_t>(Step::rows)];
-  const Launch launch = row_launch(blueprint, blueprint.plan.cluster);
+  CUkernel handle = handles_[static_cast<std::size_t>(step)];
+  const KernelPlan& plan = blueprint.plan_of(step == Step::companion);
+  const Launch launch = row_launch(blueprint, step, plan.cluster);
   const auto set = [&](CUfunction_attribute attribute, int value) {
     driver_.check(driver_.cuKernelSetAttribute(attribute, value, handle, device),
                   "cuKernelSetAttribute");
@@ -111,13 +113,14 @@ int LoadedKernel::count_resident_clusters(CUdevice device) const {
   if (launch.cluster > largest_portable_cluster)
     set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   if (launch.shared_bytes > 0)
-    set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, blueprint.dynamic_shared_bytes);
+    set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+        std::max(static_cast<int>(launch.shared_bytes), plan.slabs.most_bytes));
 
   CUfunction function = function_of(driver_, handle);
   int count = 0;
   if (launch.cluster == 1) {
     driver_.check(driver_.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                      &count, function, threads_per_block(blueprint.plan), launch.shared_bytes),
+                      &count, function, threads_per_block(plan), launch.shared_bytes),
                   "cuOccupancyMaxActiveBlocksPerMultiprocessor");
     return count * driver_.current_sm_count();
   }

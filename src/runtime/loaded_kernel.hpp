@@ -5,6 +5,7 @@
 
 #include "runtime/compiled_kernel.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/sequence.hpp"
 
 namespace rowjit::detail {
 
@@ -26,11 +27,11 @@ class LoadedKernel {
   void queue(const Binding& binding, Stream stream, bool is_dependent) const;
 
  private:
-  int count_resident_clusters(CUdevice device) const;
+  int count_resident_clusters(Step step, CUdevice device) const;
 
   CompiledKernel kernel_;
   const Driver& driver_;
-  std::array<CUkernel, 3> handles_{};  // for each Step
+  std::array<CUkernel, all_steps.size()> handles_{};
   int resident_clusters_;
 };
 

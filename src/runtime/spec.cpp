@@ -5,6 +5,7 @@
 #include "plan/ranges.hpp"
 #include "plan/shared_memory.hpp"
 #include "runtime/checked_call.hpp"
+#include "runtime/companion.hpp"
 #include "runtime/facts.hpp"
 #include "runtime/scratch.hpp"
 #include "support/errors.hpp"
@@ -15,7 +16,7 @@ namespace {
 
 // There are two such kernels: one for rows that start on a vector, and one for all others.
 CallSpec with_invariance(CallSpec call, bool is_aligned) {
-  call.alignment = is_aligned ? Alignment::aligned : Alignment::unaligned;
+  call.alignment = is_aligned && call.strided.empty() ? Alignment::aligned : Alignment::unaligned;
   call.regime = Regime::many_rows;
   call.batch_invariant = true;
   return call;
@@ -43,6 +44,31 @@ void require_valid_range(const CallSpec& call) {
     reject("{}: its batch-invariant kernels serve one width each", operation.name);
 }
 
+// A program has only the operands that are present.
+std::vector<const Operand*> present_operands(const Operation& operation, Signature signature) {
+  std::vector<const Operand*> present;
+  for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+    if (signature[i]) present.push_back(&operation.operands[i]);
+  }
+  return present;
+}
+
+OperandSet strided_in(const CallSpec& call, const std::vector<std::string>& names) {
+  const Operation& operation = *call.operation;
+  const std::vector<const Operand*> present = present_operands(operation, call.signature);
+  OperandSet strided;
+  for (const std::string& name : names) {
+    const Operand& operand = operation.operands[operand_index(operation, name)];
+    const auto found = std::ranges::find(present, &operand);
+    if (found == present.end() || !may_be_strided(operand))
+      reject("{}: {} is not a matrix of this kernel, so it cannot be strided", operation.name,
+             name);
+    if (row_length(operand, call.cols, call.signature.compiled_number) > 1)
+      strided.add(found - present.begin());
+  }
+  return strided;
+}
+
 }  // namespace
 
 bool has_kernel(const CallSpec& call) {
@@ -51,10 +77,19 @@ bool has_kernel(const CallSpec& call) {
   return call.least_cols >= facts.least_ranged_cols && (facts.is_plain || !call.batch_invariant);
 }
 
+bool is_read_across(const Operation& operation, const Given& given) {
+  const CheckedCall call(operation, given);
+  const Binding& binding = call.binding();
+  return binding.across_axis() &&
+         binding.cols() <= ProgramFacts::of(operation, binding.signature()).most_cols_in_slabs;
+}
+
 std::size_t scratch_bytes(const Operation& operation, const Given& given) {
   const CheckedCall call(operation, given);
   const Binding& binding = call.binding();
-  return ScratchLayout(ProgramFacts::of(operation, binding.signature()).sums, binding).bytes();
+  const std::size_t for_sums =
+      ScratchLayout(ProgramFacts::of(operation, binding.signature()).sums, binding).bytes();
+  return has_huge_rows(binding) ? for_sums + spread_scratch_bytes : for_sums;
 }
 
 Spec Spec::of(const Request& request) {
@@ -79,6 +114,7 @@ Spec Spec::of(const Request& request) {
                 request.batch_invariant,
                 is_ranged ? request.cols : 0};
   if (is_ranged) require_valid_range(call);
+  call.strided = strided_in(call, request.strided);
   // As alignment_of would have it, so that a request and a call for the same kernel are equal.
   const int width = request.batch_invariant ? invariant_width(call) : full_width;
   if (cols % width != 0) call.alignment = std::max(call.alignment, Alignment::shifted);
@@ -91,9 +127,16 @@ Spec Spec::of(const Request& request) {
 }
 
 CallSpec Spec::call() const {
-  return {operation,         signature,      problem.cols,
-          problem.alignment, problem.regime, problem.batch_invariant,
-          problem.least_cols};
+  return {operation,          signature,      problem.cols,
+          problem.alignment,  problem.regime, problem.batch_invariant,
+          problem.least_cols, problem.strided};
+}
+
+std::vector<std::string> Spec::strided_names() const {
+  const std::vector<const Operand*> present = present_operands(*operation, signature);
+  std::vector<std::string> names;
+  for (const std::size_t index : problem.strided) names.push_back(present[index]->name);
+  return names;
 }
 
 Spec Spec::on(const Target& target) const {
@@ -115,9 +158,14 @@ Spec Spec::of(const Operation& operation, const Binding& binding) {
 }
 
 CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
-  return {&operation, binding.signature(), binding.cols(),
+  return {&operation,
+          binding.signature(),
+          binding.cols(),
           alignment_of(binding, full_vector_width(operation, binding.signature())),
-          regime_of(binding.rows(), binding.cols())};
+          regime_of(binding.rows(), binding.cols()),
+          false,
+          0,
+          binding.strided()};
 }
 
 CallSpec CallSpec::invariant(const Binding& binding) const {
@@ -145,7 +193,8 @@ Spec CallSpec::whole() const {
            .alignment = alignment,
            .regime = regime,
            .batch_invariant = batch_invariant,
-           .least_cols = least_cols}};
+           .least_cols = least_cols,
+           .strided = strided}};
 }
 
 std::size_t SpecHash::operator()(const Spec& spec) const { return spec.call().hash(); }
@@ -154,8 +203,12 @@ Blueprint::Blueprint(const Spec& spec)
     : spec(spec),
       schedule(spec.schedule()),
       plan(make_plan(schedule, spec.problem)),
-      source(generate(schedule, plan)),
-      dynamic_shared_bytes(static_cast<int>(detail::dynamic_shared_bytes(schedule, plan))) {}
+      companion(plan_companion(schedule, spec.problem, plan)),
+      source(generate(schedule, plan, companion)),
+      dynamic_shared_bytes(static_cast<int>(detail::dynamic_shared_bytes(schedule, plan))),
+      companion_shared_bytes(companion ? static_cast<int>(detail::dynamic_shared_bytes(
+                                             companion->schedule, companion->plan))
+                                       : 0) {}
 
 CompileJob Blueprint::compile_job() const {
   CompileJob job{source.text,
@@ -173,12 +226,14 @@ CompileJob Blueprint::compile_job() const {
 Request request_for(std::string_view op, Arguments arguments) {
   const detail::Operation& operation = detail::find_operation(op);
   const detail::Binding binding = operation.bind(arguments);
+  const auto spec = detail::Spec::of(operation, binding);
   return {.op = operation.id(),
           .cols = binding.cols(),
           .dtype = binding.operands().front().dtype,
           .options = operation.options(binding.signature()),
           .rows = binding.rows(),
-          .alignment = detail::Spec::of(operation, binding).problem.alignment};
+          .alignment = spec.problem.alignment,
+          .strided = spec.strided_names()};
 }
 
 std::size_t scratch_bytes(std::string_view op, Arguments arguments) {

@@ -1,6 +1,7 @@
 // A request in resolved form: small, comparable, and made without allocating.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "codegen/generator.hpp"
@@ -24,6 +25,7 @@ struct Spec {
   static Spec of(const Operation& operation, const Binding& binding);
 
   CallSpec call() const;
+  std::vector<std::string> strided_names() const;
 
   // The same for another architecture.
   Spec on(const Target& target) const;
@@ -45,6 +47,7 @@ struct CallSpec {
   Regime regime;
   bool batch_invariant = false;
   std::int64_t least_cols = 0;
+  OperandSet strided{};
 
   static CallSpec of(const Operation& operation, const Binding& binding);
 
@@ -69,6 +72,10 @@ struct SpecHash {
 // Whether a kernel can serve this call's range, if it has one.
 bool has_kernel(const CallSpec& call);
 
+// Whether a plan with slabs would take the call's strided matrices. Any other is slower than a
+// copy.
+bool is_read_across(const Operation& operation, const Given& given);
+
 std::size_t scratch_bytes(const Operation& operation, const Given& given);
 
 // What follows from a Spec short of compiling.
@@ -76,12 +83,20 @@ struct Blueprint {
   explicit Blueprint(const Spec& spec);
 
   CompileJob compile_job() const;
+  int largest_cluster() const {
+    return std::max(plan.cluster, plan_of(companion.has_value()).cluster);
+  }
+  const KernelPlan& plan_of(bool is_companion) const {
+    return is_companion ? companion->plan : plan;
+  }
 
   Spec spec;
   Schedule schedule;
   KernelPlan plan;
+  std::optional<Companion> companion;
   KernelSource source;
   int dynamic_shared_bytes;
+  int companion_shared_bytes;
 };
 
 }  // namespace rowjit::detail

@@ -35,6 +35,7 @@ void store_tuned_plan(const std::filesystem::path& cache_dir, std::string_view g
   }
   if (request.batch_invariant) detail::reject("a batch-invariant kernel takes no tuned plan");
   if (request.max_cols > request.cols) detail::reject("a kernel for a range takes no tuned plan");
+  if (!request.strided.empty()) detail::reject("a kernel for strided matrices takes no tuned plan");
   plan_of(request);  // throws if the pins cannot work
   detail::TuningFile(cache_dir, gpu, detail::tuning_subject(detail::Spec::of(request)))
       .write(request.plan);

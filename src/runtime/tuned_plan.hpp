@@ -7,10 +7,11 @@
 namespace rowjit::detail {
 
 // A kernel with pins runs as it is, and a tuned plan would change the bits of an invariant one. A
-// tuning file is for one width.
+// tuning file is for one width, of columns that are neighbours.
 inline bool can_be_tuned(const Spec& spec) {
   return spec.problem.choices == PlanChoices{} && !spec.problem.batch_invariant &&
-         spec.signature.special_case == 0 && spec.problem.least_cols == 0;
+         spec.signature.special_case == 0 && spec.problem.least_cols == 0 &&
+         spec.problem.strided.empty();
 }
 
 // The pins of `spec` play no part.

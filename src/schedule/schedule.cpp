@@ -96,6 +96,7 @@ class Scheduler {
   void schedule_sums() {
     schedule_.early_sums = sums_of(program_, action::SumKind::early);
     schedule_.late_sums = sums_of(program_, action::SumKind::late);
+    if (schedule_.sums.columns == 0) return;
     schedule_.column_sums = sums_of(program_, action::SumKind::columns);
     // Their partial sums then lie end to end, with no padding.
     std::ranges::stable_sort(schedule_.column_sums, std::greater(), [&](NodeId id) {
@@ -204,8 +205,9 @@ SumCounts sum_counts_of(const Program& program) {
   return counts;
 }
 
-Schedule::Schedule(Program original, std::int64_t cols)
+Schedule::Schedule(Program original, std::int64_t cols, ColumnSums summing)
     : cols(cols), sums(sum_counts_of(original)), is_plain(detail::is_plain(original)) {
+  if (summing == ColumnSums::left_out) sums = {sums.early, sums.late};
   keep_products_apart(original);
   program = is_plain ? std::move(original) : lower(original, cols);
   Scheduler(*this).schedule();

@@ -61,8 +61,10 @@ struct SumCounts {
 SumCounts sum_counts_of(const Program& program);
 
 struct Schedule {
+  enum class ColumnSums : std::uint8_t { with_rows, left_out };
+
   // Throws, and says why, if no kernel can do what the program asks.
-  Schedule(Program original, std::int64_t cols);
+  Schedule(Program original, std::int64_t cols, ColumnSums summing = ColumnSums::with_rows);
 
   std::int64_t cols;
   SumCounts sums;

@@ -22,7 +22,7 @@ template <class Plan, class T, u32 Count, u32 Offset>
 struct Kept {
   ROWJIT_DEVICE T& operator[](u32 index) const {
     T* all = reinterpret_cast<T*>(static_cast<char*>(ptx::dynamic_shared()) + Offset);
-    return all[(Seat<Plan>::number() - Seat<Plan>::first_in_block()) * Count + index];
+    return all[Seat<Plan>::place() * Count + index];
   }
 };
 

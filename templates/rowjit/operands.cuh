@@ -16,26 +16,30 @@ struct RowIndex {
   u32 at[row_levels];
 };
 
+// Divides a number below 2^31 by way of a multiplication.
+struct Divisor {
+  u32 size;
+  u32 multiplier;
+  u32 shift;
+
+  ROWJIT_DEVICE u32 quotient(u32 number) const {
+    return (ptx::multiply_high(number, multiplier) + number) >> shift;
+  }
+};
+
 // The rows of one launch, fewer than 2^31.
 struct Rows {
-  struct Level {
-    u32 size;
-    // These two turn the division by it into a multiplication.
-    u32 multiplier;
-    u32 shift;
-  };
-
   u32 count;
   u32 cols;
-  Level inner[row_levels - 1];
+  Divisor inner[row_levels - 1];
 
   template <u32 Innermost = row_levels - 1>
   ROWJIT_DEVICE RowIndex locate(u32 row) const {
     if constexpr (Innermost == 0) {
       return {{row}};
     } else {
-      const Level& level = inner[Innermost - 1];
-      const u32 outer = (ptx::multiply_high(row, level.multiplier) + row) >> level.shift;
+      const Divisor& level = inner[Innermost - 1];
+      const u32 outer = level.quotient(row);
       RowIndex index = locate<Innermost - 1>(outer);
       index.at[Innermost] = row - outer * level.size;
       return index;
@@ -64,13 +68,26 @@ struct Strided {
 template <class T>
 struct Matrix : Strided<T> {};
 
+// The same, but a row's elements lie `step` apart.
+template <class T>
+struct StridedMatrix : Strided<T> {
+  i64 step;
+};
+
 // One element for each row.
 template <class T>
 struct PerRow : Strided<T> {};
 
 // One element for each column. Its strides are 0 between the rows that share it.
 template <class T>
-struct PerColumn : Strided<T> {};
+struct PerColumn : Strided<T> {
+  ROWJIT_DEVICE bool has_aligned_rows(u32 width) const {
+    u64 starts = reinterpret_cast<u64>(this->data) / sizeof(T);
+#pragma unroll
+    for (const i64 stride : this->stride) starts |= stride;
+    return starts % width == 0;
+  }
+};
 
 // Has one more axis, along which each row chooses by an index.
 template <class T>
@@ -84,6 +101,12 @@ struct Table {
 template <class P>
 concept AnyPart = requires(P part) {
   part.is_part;
+};
+
+// A matrix's copy in shared memory. panel.cuh has these.
+template <class P>
+concept AnyPanel = requires(P panel) {
+  panel.is_panel;
 };
 
 // One element.

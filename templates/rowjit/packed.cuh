@@ -6,6 +6,14 @@
 
 namespace rowjit::device {
 
+template <class T>
+struct Writable {
+  using Type = T;
+};
+
+template <class T>
+struct Writable<const T> : Writable<T> {};
+
 // N elements of T in as few registers as hold them. N is a power of two.
 template <class T, u32 N>
 struct Packed {
@@ -31,30 +39,31 @@ struct Packed {
     }
   }
 
-  // From any element's address.
-  static ROWJIT_DEVICE Packed load_piecewise(const T* source) {
+  // From any element's address, and from elements that lie `step` apart.
+  template <class Step = u32>
+  static ROWJIT_DEVICE Packed load_piecewise(const T* source, Step step = 1) {
     Packed packed{};
 #pragma unroll
     for (u32 i = 0; i < N; ++i)
-      packed.bits.word[i / per_word] |= u32{source[i].bits} << shift_of(i);
+      packed.bits.word[i / per_word] |= u32{source[i * step].bits} << shift_of(i);
     return packed;
   }
 
   // For memory that the kernel does not write. Unless `Aligned`, it reads an element at a time.
   template <bool Aligned>
-  static ROWJIT_DEVICE Packed load_unchanging(const T* source) {
+  static ROWJIT_DEVICE Packed load_unchanging(const T* source, i64 stride = 1) {
     Packed packed{};
     if constexpr (sizeof(T) < 4 && (!Aligned || bytes < 4)) {
 #pragma unroll
       for (u32 i = 0; i < N; ++i) {
-        const u32 element = ptx::load_unchanging_part<sizeof(T)>(source + i);
+        const u32 element = ptx::load_unchanging_part<sizeof(T)>(source + i * stride);
         packed.bits.word[i / per_word] |= element << shift_of(i);
       }
     } else {
       constexpr u32 step = !Aligned ? 1 : words < 4 ? words : 4;
 #pragma unroll
       for (u32 i = 0; i < words; i += step) {
-        ptx::load_unchanging<step>(packed.bits.word + i, source + i * per_word);
+        ptx::load_unchanging<step>(packed.bits.word + i, source + i * per_word * stride);
       }
     }
     return packed;
@@ -97,10 +106,12 @@ struct Packed {
     }
   }
 
-  ROWJIT_DEVICE void store_piecewise(T* destination) const {
+  template <class Step = u32>
+  ROWJIT_DEVICE void store_piecewise(T* destination, Step step = 1) const {
 #pragma unroll
     for (u32 i = 0; i < N; ++i) {
-      destination[i].bits = static_cast<decltype(T::bits)>(bits.word[i / per_word] >> shift_of(i));
+      destination[i * step].bits =
+          static_cast<decltype(T::bits)>(bits.word[i / per_word] >> shift_of(i));
     }
   }
 
@@ -144,22 +155,22 @@ struct Packed<i64, N> {
     u32 word[2 * N];
   } bits;
 
-  static ROWJIT_DEVICE Packed load(const i64* source) {
-    return pack(map([&](i64 i) { return source[i]; }, Columns<N>{0}));
+  static ROWJIT_DEVICE Packed load_piecewise(const i64* source, i64 step = 1) {
+    return pack(map([&](i64 i) { return source[i * step]; }, Columns<N>{0}));
   }
-  static ROWJIT_DEVICE Packed load_piecewise(const i64* source) { return load(source); }
+  static ROWJIT_DEVICE Packed load(const i64* source) { return load_piecewise(source); }
   static ROWJIT_DEVICE Packed load_unchanging_around(const i64* source) { return load(source); }
 
   template <bool Aligned>
-  static ROWJIT_DEVICE Packed load_unchanging(const i64* source) {
-    return load(source);
+  static ROWJIT_DEVICE Packed load_unchanging(const i64* source, i64 stride = 1) {
+    return load_piecewise(source, stride);
   }
 
-  ROWJIT_DEVICE void store(i64* destination) const {
+  ROWJIT_DEVICE void store_piecewise(i64* destination, i64 step = 1) const {
 #pragma unroll
-    for (u32 i = 0; i < N; ++i) destination[i] = unpack().element[i];
+    for (u32 i = 0; i < N; ++i) destination[i * step] = unpack().element[i];
   }
-  ROWJIT_DEVICE void store_piecewise(i64* destination) const { store(destination); }
+  ROWJIT_DEVICE void store(i64* destination) const { store_piecewise(destination); }
   ROWJIT_DEVICE void store_global(i64* destination) const { store(destination); }
 
   template <AnyVec Integers>
@@ -168,41 +179,6 @@ struct Packed<i64, N> {
   }
 
   ROWJIT_DEVICE Values unpack() const { return __builtin_bit_cast(Values, *this); }
-};
-
-// The three aligned halves of a vector among which one at any address lies. Loading them waits for
-// nothing, so all of a tile's can go out before the first is cut.
-template <class T, u32 N>
-struct Window {
-  using Half = Packed<T, N / 2>;
-
-  Half halves[3];
-
-  static ROWJIT_DEVICE u32 excess_of(const T* source) {
-    return static_cast<u32>(reinterpret_cast<u64>(source) % Half::bytes);
-  }
-
-  // Reads up to N / 2 elements to either side.
-  static ROWJIT_DEVICE Window around(const T* source) {
-    const T* first = source - excess_of(source) / sizeof(T);
-    return {{Half::load(first), Half::load(first + N / 2), Half::load(first + N)}};
-  }
-
-  // `source` may be any address that is as far off a boundary.
-  ROWJIT_DEVICE Packed<T, N> cut(const T* source) const {
-    const u32 excess = excess_of(source);
-    const auto word = [&](u32 i) {
-      const auto at = [&](u32 j) { return halves[j / Half::words].bits.word[j % Half::words]; };
-      return Half::words > 1 && (excess & 4) != 0 ? at(i + Half::words - 1) : at(i);
-    };
-    Packed<T, N> packed;
-#pragma unroll
-    for (u32 i = 0; i < 2 * Half::words; ++i) {
-      packed.bits.word[i] =
-          sizeof(T) == 4 ? word(i) : ptx::shift_pair(word(i), word(i + 1), 8 * excess);
-    }
-    return packed;
-  }
 };
 
 // A float, or an i64 if T is an integer.

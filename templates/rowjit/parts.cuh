@@ -6,14 +6,6 @@
 
 namespace rowjit::device {
 
-template <class T>
-struct Writable {
-  using Type = T;
-};
-
-template <class T>
-struct Writable<const T> : Writable<T> {};
-
 template <class Conditions>
 ROWJIT_DEVICE bool any_of(const Conditions& conditions) {
   bool any = element_of(conditions, 0);
@@ -35,23 +27,28 @@ struct Part {
   T* start;
   bool is_there = true;  // if not, nothing is written, and all words read as `filler`
   u32 filler = ~0U;
+  i64 stride = 1;  // from one element to the next
 
-  ROWJIT_DEVICE Part from(u32 element) const { return {start + element, is_there, filler}; }
-  ROWJIT_DEVICE Part or_zeros() const { return {start, is_there, 0}; }
-  ROWJIT_DEVICE Part<T, Step, Repeat, false> piecewise() const { return {start, is_there, filler}; }
+  ROWJIT_DEVICE Part from(u32 element) const {
+    return {start + element * stride, is_there, filler, stride};
+  }
+  ROWJIT_DEVICE Part or_zeros() const { return {start, is_there, 0, stride}; }
+  ROWJIT_DEVICE Part<T, Step, Repeat, false> piecewise() const {
+    return {start, is_there, filler, stride};
+  }
 
   template <u32 Count>
   ROWJIT_DEVICE Part<T, Count, 1, Aligned> interleaved() const {
-    return {start, is_there, filler};
+    return {start, is_there, filler, stride};
   }
 
   template <u32 Times>
   ROWJIT_DEVICE Part<T, 1, Times, Aligned> repeated() const {
-    return {start, is_there, filler};
+    return {start, is_there, filler, stride};
   }
 
   ROWJIT_DEVICE T* address_of(i64 column) const {
-    return start + (Repeat == 1 ? column * Step : static_cast<u32>(column) / Repeat);
+    return start + (Repeat == 1 ? column * Step : static_cast<u32>(column) / Repeat) * stride;
   }
 
   template <u32 Width, bool Unchanging, class Needed>
@@ -61,8 +58,8 @@ struct Part {
     for (u32& word : packed.bits.word) word = filler;
     if (!is_there || !any_of(is_needed)) return packed;
     if constexpr (Unchanging)
-      return Vector<Width>::template load_unchanging<Aligned>(address_of(column));
-    if constexpr (!Aligned) return Vector<Width>::load_piecewise(address_of(column));
+      return Vector<Width>::template load_unchanging<Aligned>(address_of(column), stride);
+    if constexpr (!Aligned) return Vector<Width>::load_piecewise(address_of(column), stride);
     return Vector<Width>::load(address_of(column));
   }
 
@@ -108,7 +105,7 @@ struct Part {
     } else if constexpr (Aligned) {
       Packed<T, width_of<Values>>::pack(values).store_global(address_of(column));
     } else {
-      Packed<T, width_of<Values>>::pack(values).store_piecewise(address_of(column));
+      Packed<T, width_of<Values>>::pack(values).store_piecewise(address_of(column), stride);
     }
   }
 
@@ -126,7 +123,8 @@ struct Part {
 #pragma unroll
     for (u32 i = 0; i < width_of<Values>; ++i) {
       const auto column = static_cast<u64>(element_of(columns, i));
-      if (is_there && column < cols) store_element(start + column, element_of(values, i));
+      if (is_there && column < cols)
+        store_element(start + static_cast<i64>(column) * stride, element_of(values, i));
     }
   }
 };
@@ -134,6 +132,11 @@ struct Part {
 template <class Plan, class T>
 ROWJIT_DEVICE Part<T> part_of(const Row<Plan>& row, const Strided<T>& operand) {
   return {operand.row(row.index())};
+}
+
+template <class Plan, class T>
+ROWJIT_DEVICE Part<T, 1, 1, false> part_of(const Row<Plan>& row, const StridedMatrix<T>& matrix) {
+  return {.start = matrix.row(row.index()), .stride = matrix.step};
 }
 
 template <class Plan, class T>

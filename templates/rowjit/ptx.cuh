@@ -19,6 +19,8 @@ namespace ptx {
 
 ROWJIT_DEVICE u32 thread_index() { return threadIdx.x; }
 ROWJIT_DEVICE u32 block_index() { return blockIdx.x; }
+ROWJIT_DEVICE u32 part_index() { return blockIdx.y; }
+ROWJIT_DEVICE u32 part_count() { return gridDim.y; }
 
 // Arithmetic
 
@@ -166,6 +168,36 @@ ROWJIT_DEVICE void store_whole(void* destination, const u32* words) {
   }
 }
 
+ROWJIT_DEVICE u32 shared_address(const void* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+// Reads an aligned T, of which so many bytes at the start are not wanted. Those still lie in the
+// same allocation.
+template <class T>
+ROWJIT_DEVICE T load_partly(const T* source, u32 /*unwanted*/) {
+  return *source;
+}
+
+// Starts to copy the bytes from `begin` to `end` of an aligned 8 or 16 into shared memory, and may
+// spoil the others there. It too reads those before `begin`.
+template <u32 Bytes>
+ROWJIT_DEVICE void start_copy(void* destination, const void* source, u32 /*begin*/, u32 end) {
+  const u32 address = shared_address(destination);
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(end)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(address), "l"(source),
+                 "r"(end)
+                 : "memory");
+  }
+}
+
+// Those of the calling thread.
+ROWJIT_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // Asks L2 for `bytes` bytes, from Hopper on. That count and the address must be multiples of 16.
 ROWJIT_DEVICE void prefetch(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
@@ -179,6 +211,9 @@ ROWJIT_DEVICE void prefetch_line(const void* source) {
 
 // The same word, in a way that the compiler cannot see through: grids are always one block deep.
 ROWJIT_DEVICE u32 disguise(u32 word) { return word * gridDim.z; }
+
+// Has `word` worked out here, and not where it is used.
+ROWJIT_DEVICE void settle(u32& word) { asm volatile("" : "+r"(word)); }
 
 // Keeps ptxas from moving instructions across this point. It moves them past barriers, but not past
 // a profiler event. That does nothing unless a profiler counts it, but an SM takes them one by one:
@@ -213,6 +248,10 @@ ROWJIT_DEVICE void follow_earlier_kernels() {
 ROWJIT_DEVICE u32 shuffle_xor(u32 word, u32 lane_mask) {
   return __shfl_xor_sync(0xffffffff, word, lane_mask);
 }
+
+// The word of the lane after the caller's, and of the lane before it.
+ROWJIT_DEVICE u32 shuffle_down(u32 word) { return __shfl_down_sync(0xffffffff, word, 1); }
+ROWJIT_DEVICE u32 shuffle_up(u32 word) { return __shfl_up_sync(0xffffffff, word, 1); }
 
 // The word held by the first lane of the caller's group of `lanes` lanes.
 ROWJIT_DEVICE u32 shuffle_first(u32 word, u32 lanes) {
@@ -258,10 +297,6 @@ ROWJIT_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;"
 // Unlike those two, this orders all accesses to memory, as a block's barrier does.
 ROWJIT_DEVICE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
-}
-
-ROWJIT_DEVICE u32 shared_address(const void* pointer) {
-  return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
 // Where the caller's shared `pointer` lies in block `rank` of the cluster.

@@ -6,6 +6,8 @@
 
 namespace rowjit::device {
 
+constexpr u32 smaller(u32 a, u32 b) { return a < b ? a : b; }
+
 // Where a thread stands in the grid. A seat is the threads that take a row together.
 template <class Plan>
 struct Seat {
@@ -13,17 +15,24 @@ struct Seat {
     return ptx::block_index() / Plan::cluster * Plan::rows_per_block;
   }
 
-  static ROWJIT_DEVICE u32 number() {
-    return first_in_block() +
-           (Plan::rows_per_block == 1 ? 0 : ptx::thread_index() / Plan::threads_per_row);
+  // Among those of this block.
+  static ROWJIT_DEVICE u32 place() {
+    if constexpr (Plan::in_slabs) return ptx::thread_index() % Plan::rows_per_block;
+    return Plan::rows_per_block == 1 ? 0 : ptx::thread_index() / Plan::threads_per_row;
   }
 
+  static ROWJIT_DEVICE u32 number() { return first_in_block() + place(); }
+
   // Among those of the seat that are in this block.
-  static ROWJIT_DEVICE u32 thread_in_block() { return ptx::thread_index() % Plan::threads_per_row; }
+  static ROWJIT_DEVICE u32 thread_in_block() {
+    if constexpr (Plan::threads_per_row == 1) return 0;
+    if constexpr (Plan::in_slabs) return ptx::thread_index() / Plan::rows_per_block;
+    return ptx::thread_index() % Plan::threads_per_row;
+  }
 
   static ROWJIT_DEVICE u32 thread() {
-    if constexpr (Plan::rows_per_block > 1) return ptx::thread_index() % Plan::threads_per_row;
-    return ptx::block_index() % Plan::cluster * Plan::threads_per_row + ptx::thread_index();
+    return ptx::block_index() % Plan::cluster * Plan::threads_per_row +
+           (Plan::rows_per_block > 1 ? thread_in_block() : ptx::thread_index());
   }
 };
 
@@ -53,6 +62,14 @@ class Row {
     }
   }
 
+  // One of a slab's.
+  ROWJIT_DEVICE Row(const Rows& rows, RowIndex index, bool is_spare)
+      : is_spare_(is_spare),
+        number_(index.at[0] * rows.inner[0].size + index.at[1]),
+        index_(index),
+        cols_(Layout<Plan>::length(rows.cols)),
+        reach_{.is_skipped = is_spare} {}
+
   // The same row and thread, for the passes over another width.
   template <class Other>
   ROWJIT_DEVICE Row<Other> as() const {
@@ -70,7 +87,7 @@ class Row {
 
   // A skipped row is not read: its tiles hold zeros, its streamed reductions stay empty, and its
   // picks are NaN.
-  ROWJIT_DEVICE void skip_if(bool condition) { reach_.is_skipped = condition; }
+  ROWJIT_DEVICE void skip_if(bool condition) { reach_.is_skipped |= condition; }
 
   // Its tiles may hold zeros from this column on.
   ROWJIT_DEVICE void read_until(i64 end) {
@@ -79,7 +96,9 @@ class Row {
   }
 
   // True in one of the threads of a row that is not spare.
-  ROWJIT_DEVICE bool is_leader() const { return thread_ == 0 && !is_spare_; }
+  ROWJIT_DEVICE bool is_leader() const {
+    return thread_ == 0 && !is_spare_ && (!Plan::spread || ptx::part_index() == 0);
+  }
 
   ROWJIT_DEVICE Tile<Plan> tile(u32 number = 0) const {
     return {index_, thread_, head_, number, cols_, reach_};
@@ -88,18 +107,22 @@ class Row {
   // Calls `visit(tile)` for each tile in turn. Name the reductions that it adds to.
   template <class Visit, class... Reductions>
   ROWJIT_DEVICE void stream(Visit visit, Reductions&... reductions) const {
-    if (sizeof...(Reductions) > 0 && reach_.is_skipped) return;
+    // The rows of a slab go through its barriers together.
+    if (sizeof...(Reductions) > 0 && reach_.is_skipped && !Plan::in_slabs) return;
     const u32 tiles = Layout<Plan>::tiles == 1 ? 1 : Layout<Plan>::tiles_for(cols_);
+    const u32 share = Plan::spread ? (tiles - 1) / ptx::part_count() + 1 : tiles;
+    const u32 begin = Plan::spread ? smaller(ptx::part_index() * share, tiles) : 0;
+    const u32 finish = smaller(begin + share, tiles);
     if constexpr (sizeof...(Reductions) == 0) {
       // The tiles that the pass before read last are the likeliest to be in L2.
 #pragma unroll 1
-      for (u32 number = tiles; number-- > 0;) visit(tile(number));
+      for (u32 number = tiles - begin; number-- > tiles - finish;) visit(tile(number));
     } else if constexpr (Layout<Plan>::tiles <= tiles_per_run) {
-      visit_tiles(visit, 0, tiles);
+      visit_tiles(visit, begin, finish);
     } else {
 #pragma unroll 1
-      for (u32 first = 0; first < tiles; first += tiles_per_run) {
-        const u32 end = first + tiles_per_run < tiles ? first + tiles_per_run : tiles;
+      for (u32 first = begin; first < finish; first += tiles_per_run) {
+        const u32 end = smaller(first + tiles_per_run, finish);
         [&](auto... so_far) {
           ((reductions.state = {}), ...);
           visit_tiles(visit, first, end);
@@ -146,8 +169,14 @@ class Row {
   // Works out now where the row lies in `matrix`. Otherwise the first read of that parameter, which
   // misses the constant cache, would come after the exchange, where nothing hides it.
   template <class T>
-  ROWJIT_DEVICE void locate_early(const Matrix<T>& matrix) const {
+  ROWJIT_DEVICE void locate_early(const Strided<T>& matrix) const {
     ptx::demand(static_cast<u32>(reinterpret_cast<u64>(matrix.row(index_))));
+  }
+
+  // The same for parameters that are numbers.
+  template <class... Floats>
+  static ROWJIT_DEVICE void read_early(Floats... numbers) {
+    ptx::demand((ptx::as_bits(numbers) ^ ...));
   }
 
   // The value that `evaluate(slot)` has at a column, or at each of a vector of them. Outside a row
@@ -213,7 +242,7 @@ class Row {
     const u32 vectors = head < end ? (end - head) / per_vector : 0;
     const u32 first = thread_ / Plan::threads_per_row * share;
     if (first >= vectors) return;
-    const u32 count = vectors - first < share ? vectors - first : share;
+    const u32 count = smaller(vectors - first, share);
     ptx::prefetch(start + head + first * per_vector, 16 * count);
   }
 

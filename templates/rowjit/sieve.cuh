@@ -8,6 +8,7 @@
 
 #include "rowjit/radix_select.cuh"
 #include "rowjit/sort.cuh"
+#include "rowjit/spread.cuh"
 #include "rowjit/topk.cuh"
 
 namespace rowjit::device {
@@ -73,22 +74,37 @@ class Sieve {
 
   // True in the block that is to go on.
   ROWJIT_DEVICE bool weigh_row() {
-    const auto start_of = [](u32 group) { return group * Mesh::first_group; };
     if constexpr (Plan::cluster == 1) {
       weigh<Mesh::first_group, width>(
-          first_count, {thread_, threads}, start_of, [] {}, keeper());
+          first_count, {thread_, threads}, FirstStarts{}, [] {}, keeper());
     } else {
       u64& arrivals = ptx::shared<Arrivals>().barrier;
       if (thread_ == 0) ptx::mbarrier_init(arrivals);
       ptx::cluster_arrive();
       weigh<Mesh::first_group, width>(
-          first_count, {Seat<Plan>::thread(), threads * Plan::cluster}, start_of,
+          first_count, {Seat<Plan>::thread(), threads * Plan::cluster}, FirstStarts{},
           [] { ptx::cluster_wait(); },
           [&](u32 group, u32 order) { ptx::store_to_peer(0, maxima_[group], order, arrivals); });
       if (Seat<Plan>::thread() >= threads) return false;
       if (thread_ == 0) ptx::mbarrier_expect(arrivals, first_count * sizeof(u32));
       ptx::mbarrier_wait(arrivals, 0);
     }
+    return true;
+  }
+
+  // The same for a spread row: one launch leaves the maxima in scratch, and the next goes on.
+  ROWJIT_DEVICE bool weigh_row(const Steps& steps) {
+    u32* const posted = steps.states + ptx::block_index() * first_count;
+    if (steps.step == 0) {
+      weigh<Mesh::first_group, width>(
+          first_count, {ptx::part_index() * threads + thread_, ptx::part_count() * threads},
+          FirstStarts{}, [] {}, [&](u32 group, u32 order) { posted[group] = order; });
+      return false;
+    }
+    using Four = Packed<f32, 4>;
+#pragma unroll 8
+    for (u32 i = thread_; i < first_count / 4; i += threads)
+      reinterpret_cast<Four*>(maxima_)[i] = reinterpret_cast<const Four*>(posted)[i];
     return true;
   }
 
@@ -109,11 +125,14 @@ class Sieve {
 
   // The select takes four maxima at a time, and a vector may give eight.
   static constexpr u32 padded(u32 count) { return (count + 7) / 8 * 8; }
-  static constexpr u32 at_most(u32 limit, u32 count) { return count < limit ? count : limit; }
 
   // src/plan/sieve.cpp has its host twin.
   static constexpr u32 first_count =
       padded((Plan::cols + (Plan::shifted ? width - 1 : 0) - 1) / Mesh::first_group + 1);
+
+  struct FirstStarts {
+    ROWJIT_DEVICE u32 operator()(u32 group) const { return group * Mesh::first_group; }
+  };
 
   struct Arrivals {
     u64 barrier;
@@ -162,11 +181,11 @@ class Sieve {
   template <u32 Group, u32 Widest, class StartOf, class Prepare, class Put>
   ROWJIT_DEVICE void weigh(u32 count, Workers workers, StartOf start_of, Prepare prepare,
                            Put put) const {
-    constexpr u32 w = Group == 1 ? Widest : at_most(Group, Widest);
+    constexpr u32 w = Group == 1 ? Widest : smaller(Group, Widest);
     constexpr u32 per_team = Group == 1 ? w : 1;
     constexpr u32 vectors = Group * per_team / w;
-    constexpr u32 lanes = vectors < 64 ? at_most(8, vectors) : at_most(warp_size, vectors / 4);
-    constexpr u32 run = at_most(vectors / lanes, in_flight);
+    constexpr u32 lanes = vectors < 64 ? smaller(8, vectors) : smaller(warp_size, vectors / 4);
+    constexpr u32 run = smaller(vectors / lanes, in_flight);
     constexpr u32 batch = in_flight / run;
     const u32 lane = workers.own % lanes;
     const u32 teams = workers.count / lanes;
@@ -178,7 +197,7 @@ class Sieve {
       u32 start[batch];
       Vec<u32, per_team> best[batch]{};
 #pragma unroll
-      for (u32 i = 0; i < batch; ++i) start[i] = start_of(at_most(count - per_team, group_of(i)));
+      for (u32 i = 0; i < batch; ++i) start[i] = start_of(smaller(count - per_team, group_of(i)));
 #pragma unroll 1
       for (u32 vector = 0; vector < vectors; vector += run * lanes) {
         read_body<w, per_team, batch * run>(
@@ -217,14 +236,14 @@ class Sieve {
         maxima_, [&](u32 rank, u32 group) { kept_[rank].order = group; });
     name_kept<Group, Split>();
     if constexpr (Group > 1) {
-      constexpr u32 split = at_most(Group, Mesh::fan_out);
-      constexpr u32 smaller = Group / split;
+      constexpr u32 split = smaller(Group, Mesh::fan_out);
+      constexpr u32 finer = Group / split;
       const auto start_of = [&](u32 group) {
-        return group < K * split ? number_of<split>(group) * smaller : body_ + body_length_;
+        return group < K * split ? number_of<split>(group) * finer : body_ + body_length_;
       };
-      weigh<smaller, at_most(Group, width)>(
+      weigh<finer, smaller(Group, width)>(
           padded(K * split), {thread_, threads}, start_of, [] {}, keeper());
-      narrow<smaller, split>();
+      narrow<finer, split>();
     }
   }
 

@@ -3,6 +3,8 @@
 //
 // A row that starts or ends off a vector boundary has a body of whole, aligned vectors, and a few
 // loose elements before and after it. Those go to the first tile, one to a thread.
+//
+// In a slab, a thread's vectors are neighbours, and the loose elements stand for one more vector.
 #pragma once
 
 #include "rowjit/operands.cuh"
@@ -17,8 +19,6 @@ struct PlainPlan {
   static constexpr bool shifted = false;
   // Or vectors go by column, wherever a row starts, and move an element at a time.
   static constexpr bool piecewise = false;
-  // A tile of those moves in aligned pieces even so, and is shifted on the way.
-  static constexpr bool realigned = false;
   // Elements at either end of a shifted row that are always loose. They leave room for the body's
   // per-column inputs to be read from the boundaries around them.
   static constexpr u32 margin = 0;
@@ -33,6 +33,11 @@ struct PlainPlan {
   static constexpr u32 fenced_vectors = 4;
   // Of a streamed row, that wait in shared memory for the next pass.
   static constexpr u32 stashed_tiles = 0;
+  // As slab.cuh tells. A block's threads then take so many sets of rows in turn, at most.
+  static constexpr bool in_slabs = false;
+  static constexpr u32 rounds = 1;
+  // As spread.cuh tells.
+  static constexpr bool spread = false;
 };
 
 // Sizes that follow from a plan.
@@ -42,7 +47,9 @@ struct Layout {
   static constexpr u32 threads = Plan::threads_per_row * Plan::cluster;
   static constexpr u32 tile_vectors = threads * Plan::vectors_per_thread;
 
-  static constexpr u32 step = threads;  // from one of a thread's vectors to the next
+  // From one of a thread's vectors to the next, and from its first to that of the next thread.
+  static constexpr u32 step = Plan::in_slabs ? 1 : threads;
+  static constexpr u32 thread_step = Plan::in_slabs ? Plan::vectors_per_thread : 1;
 
   static constexpr bool is_ranged = Plan::least_cols != 0;
   static constexpr u32 least_cols = is_ranged ? Plan::least_cols : Plan::cols;
@@ -56,9 +63,10 @@ struct Layout {
   static constexpr u32 most_loose = !is_ranged ? Plan::cols - least_vectors * width
                                     : Plan::shifted || Plan::piecewise ? longest_ends + width - 1
                                                                        : 0;
-  static constexpr u32 loose_per_thread = (most_loose + threads - 1) / threads;
+  static constexpr u32 loose_per_thread = (most_loose + step - 1) / step;
 
   static constexpr u32 tiles_for(u32 cols) {
+    if (Plan::in_slabs) return (cols - 1) / width / tile_vectors + 1;
     return cols < width ? 1 : (cols / width - 1) / tile_vectors + 1;
   }
   static constexpr u32 tiles = tiles_for(Plan::cols);
@@ -84,6 +92,11 @@ struct Slot {
     return Packed<T, Width>::load(source);
   }
 
+  template <class T>
+  ROWJIT_DEVICE Packed<T, Width> load_plainly(const StridedMatrix<const T>& matrix) const {
+    return Packed<T, Width>::load_piecewise(matrix.row(row) + column * matrix.step, matrix.step);
+  }
+
   // A shifted row's vectors are aligned in the matrices, and so not in what all rows share.
   template <class T>
   ROWJIT_DEVICE auto load(const PerColumn<const T>& values) const {
@@ -91,8 +104,6 @@ struct Slot {
     if constexpr (Plan::margin > 0 && Width > 1 && sizeof(T) > 1) {
       return Packed<T, Width>::load_unchanging_around(source).unpack();
     } else {
-      if (Plan::realigned && reinterpret_cast<u64>(values.row(row)) % (Width * sizeof(T)) == 0)
-        return Packed<T, Width>::template load_unchanging<true>(source).unpack();
       constexpr bool is_aligned = !Plan::shifted && !Plan::piecewise;
       return Packed<T, Width>::template load_unchanging<is_aligned>(source).unpack();
     }
@@ -126,14 +137,33 @@ struct Slot {
     }
   }
 
-  template <AnyPart P, class Values>
-  ROWJIT_DEVICE void store(P&& part, const Values& values) const {
+  template <class T, class Values>
+  ROWJIT_DEVICE void store(const StridedMatrix<T>& matrix, const Values& values) const {
+    Packed<T, Width>::pack(values).store_piecewise(matrix.row(row) + column * matrix.step,
+                                                   matrix.step);
+  }
+
+  template <class P, class Values>
+  requires AnyPart<P> || AnyPanel<P> ROWJIT_DEVICE void store(P&& part,
+                                                              const Values& values) const {
     part.store(*this, values);
   }
 };
 
 template <class Plan>
 using VectorSlot = Slot<Plan, Plan::vector_width>;
+
+// One whose per-column inputs are known to be aligned, though the plan does not say so.
+template <class Plan>
+struct AlignedSlot : VectorSlot<Plan> {
+  using VectorSlot<Plan>::load;
+
+  template <class T>
+  ROWJIT_DEVICE auto load(const PerColumn<const T>& values) const {
+    const T* source = values.row(this->row) + this->column;
+    return Packed<T, Plan::vector_width>::template load_unchanging<true>(source).unpack();
+  }
+};
 
 template <class Plan>
 using LooseSlot = Slot<Plan, 1, true>;
@@ -142,8 +172,8 @@ using LooseSlot = Slot<Plan, 1, true>;
 // fence, so it cannot take any memory to be unchanging.
 template <class Plan, u32 Width = 1>
 struct PickedSlot : Slot<Plan, Width> {
-  template <class T>
-  ROWJIT_DEVICE auto load(const Strided<const T>& operand) const {
+  template <template <class> class AnyMatrix, class T>
+  ROWJIT_DEVICE auto load(const AnyMatrix<const T>& operand) const {
     return this->load_plainly(operand).unpack();
   }
 
@@ -156,6 +186,11 @@ struct PickedSlot : Slot<Plan, Width> {
   template <AnyPart P, class Needed = bool>
   ROWJIT_DEVICE auto load(const P& part, Needed is_needed = true) const {
     return P::values_of(part.template fetch<Width, false>(this->column, is_needed));
+  }
+
+  template <AnyPanel P>
+  ROWJIT_DEVICE auto load(const P& panel) const {
+    return panel.pick(this->row, static_cast<u32>(this->column)).unpack();
   }
 };
 
@@ -208,26 +243,45 @@ struct Tile {
   Reach reach{};
 
   ROWJIT_DEVICE u32 body_vectors() const { return (cols - Plan::margin - head) / Sizes::width; }
-  ROWJIT_DEVICE u32 first_vector() const { return number * Sizes::tile_vectors + thread; }
+  ROWJIT_DEVICE u32 first_vector() const {
+    return number * Sizes::tile_vectors + thread * Sizes::thread_step;
+  }
 
   ROWJIT_DEVICE u32 loose_count() const { return cols - body_vectors() * Sizes::width; }
+
+  ROWJIT_DEVICE bool has_loose() const {
+    return Plan::in_slabs ? body_vectors() - first_vector() < Plan::vectors_per_thread
+                          : number == 0;
+  }
 
   ROWJIT_DEVICE u32 loose_column(u32 loose) const {
     return loose < head ? loose : loose + body_vectors() * Sizes::width;
   }
 
   // Calls `visit(slot)` for each slot of this thread that lies within the row.
-  template <bool Fenced = true, class Visit>
+  template <bool Fenced = true, class At = VectorSlot<Plan>, class Visit>
   ROWJIT_DEVICE void for_each(Visit visit) const {
+    // In a slab, whole warps may have spare rows. Only sums need them.
+    if (Plan::in_slabs && !Plan::persistent && reach.is_skipped) return;
     const i64 first_column = head + i64{first_vector()} * Sizes::width;
 #pragma unroll
     for (u32 i = 0; i < Plan::vectors_per_thread; ++i) {
       if (Fenced && i > 0 && i % Plan::fenced_vectors == 0) ptx::scheduling_fence();
       if (is_inside(i) || first_vector() + i * Sizes::step < body_vectors()) {
-        visit(VectorSlot<Plan>{row, first_column + i64{i} * Sizes::step * Sizes::width, i});
+        visit(At{VectorSlot<Plan>{row, first_column + i64{i} * Sizes::step * Sizes::width, i}});
       }
     }
     for_each_loose(visit);
+  }
+
+  // The same for a piecewise plan. Its per-column inputs are mostly aligned, but a test at each
+  // load would keep the loads from going out together.
+  template <class Visit, class... Types>
+  ROWJIT_DEVICE void for_each_with(Visit visit, const PerColumn<const Types>&... inputs) const {
+    // For all rows alike, so that a warp stays together.
+    if ((inputs.has_aligned_rows(Sizes::width) && ...))
+      return for_each<true, AlignedSlot<Plan>>(visit);
+    for_each(visit);
   }
 
   template <class Visit>
@@ -235,8 +289,8 @@ struct Tile {
     if constexpr (Sizes::loose_per_thread > 0) {
 #pragma unroll
       for (u32 i = 0; i < Sizes::loose_per_thread; ++i) {
-        const u32 loose = thread + i * Sizes::threads;
-        if (number == 0 && loose < loose_count()) {
+        const u32 loose = Plan::in_slabs ? i : thread + i * Sizes::threads;
+        if (has_loose() && loose < loose_count()) {
           visit(LooseSlot<Plan>{row, loose_column(loose), i});
         }
       }
@@ -246,11 +300,12 @@ struct Tile {
   // Issues all of this thread's loads together. Call `loaded` after the last.
   template <class T>
   ROWJIT_DEVICE Registers<Plan, T> load(const Matrix<const T>& matrix) const {
-    if constexpr (Plan::realigned && Sizes::width * sizeof(T) >= 8 && sizeof(T) < 8) {
-      return load_realigned(matrix);
-    } else {
-      return gather<T>([&](auto at) { return at.load_plainly(matrix); }, reach);
-    }
+    return gather<T>([&](auto at) { return at.load_plainly(matrix); }, reach);
+  }
+
+  template <class T>
+  ROWJIT_DEVICE Registers<Plan, T> load(const StridedMatrix<const T>& matrix) const {
+    return gather<T>([&](auto at) { return at.load_plainly(matrix); }, reach);
   }
 
   // The rows must not be shifted.
@@ -263,6 +318,11 @@ struct Tile {
   template <AnyPart P, class... Needed>
   ROWJIT_DEVICE auto load(const P& part, Needed... is_needed) const {
     return part.load(*this, is_needed...);
+  }
+
+  template <AnyPanel P>
+  ROWJIT_DEVICE auto load(const P& panel) const {
+    return gather<typename P::Element>([&](auto at) { return panel.load(at); }, reach);
   }
 
   // To save registers, ptxas would sink each load to its use, at up to a third of the bandwidth.
@@ -279,39 +339,11 @@ struct Tile {
     return registers;
   }
 
-  // A window at either end of the row would reach outside it, so those vectors go by element.
-  template <class T>
-  ROWJIT_DEVICE Registers<Plan, T> load_realigned(const Matrix<const T>& matrix) const {
-    const T* start = matrix.row(row);
-    const auto has_window = [&](auto at) {
-      return width_of<decltype(at.columns())> > 1 && (at.index > 0 || at.column > 0) &&
-             (is_inside(at.index, 1) || static_cast<u32>(at.column) + Sizes::width * 3 / 2 <= cols);
-    };
-    Window<T, Sizes::width> windows[Plan::vectors_per_thread]{};
-    for_each<false>([&](auto at) {
-      if (!reach.is_skipped && reach.has(at.column) && has_window(at))
-        windows[at.index] = Window<T, Sizes::width>::around(start + at.column);
-    });
-    Registers<Plan, T> registers = gather<T>(
-        [&](auto at) {
-          return has_window(at) ? decltype(at.load_plainly(matrix)){} : at.load_plainly(matrix);
-        },
-        reach);
-    loaded();
-#pragma unroll
-    for (u32 i = 0; i < Plan::vectors_per_thread; ++i) {
-      const auto cut = windows[i].cut(start);
-#pragma unroll
-      for (u32 j = 0; j < cut.words; ++j) registers.vectors[i].bits.word[j] |= cut.bits.word[j];
-    }
-    return registers;
-  }
-
-  // Whether this vector of every thread, and so many `more`, are sure to lie within the body. That
-  // is known when compiling, so only the slots that can overhang the last tile pay for a test.
-  static constexpr bool is_inside(u32 index, u32 more = 0) {
-    return (Sizes::tiles - 1) * Sizes::tile_vectors + (index + 1) * Sizes::threads + more <=
-           Sizes::least_vectors;
+  // Whether this vector of every thread is sure to lie within the body. That is known when
+  // compiling, so only the slots that can overhang the last tile pay for a test.
+  static constexpr bool is_inside(u32 index) {
+    const u32 last = (Sizes::threads - 1) * Sizes::thread_step + index * Sizes::step;
+    return (Sizes::tiles - 1) * Sizes::tile_vectors + last < Sizes::least_vectors;
   }
 };
 

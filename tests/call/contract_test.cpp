@@ -54,7 +54,7 @@ TEST_CASE("contracts agree with programs and backwards", "[contract]") {
     for (const std::size_t operand : contract.mixing_rows) {
       mixes_rows |= signature[operand].has_value();
     }
-    CHECK((mixes_rows || !sum_counts_of(operation, signature).any()));
+    CHECK((mixes_rows || !sum_counts_of(operation.program(signature)).any()));
     if (contract.backward != nullptr) check_wiring(contract, signature);
   }
 }

@@ -50,11 +50,11 @@ Entry build(const detail::KernelSource& source, const detail::Target& target) {
   std::string text =
       source.text +
       R"(extern "C" [[gnu::visibility("default")]] void entry(unsigned char step, void** values) {)";
-  for (const auto step :
-       {detail::Step::before_rows, detail::Step::rows, detail::Step::after_rows}) {
+  for (const auto step : detail::all_steps) {
     if (entry_of(source, step).empty()) continue;
-    text += formatted("\n  if (step == {}) call_kernel(rowjit::device::{}, values);",
-                      static_cast<int>(step), entry_of(source, step));
+    text += formatted("\n  if (step == {}) call_kernel(rowjit::device::{}{}, values);",
+                      static_cast<int>(step), step == detail::Step::companion ? "companion::" : "",
+                      entry_of(source, step));
   }
   detail::write_file(stem + ".cpp", text + "\n}\n");
   const std::string root = ROWJIT_SOURCE_DIR;
@@ -88,13 +88,13 @@ bool is_emulated() { return true; }
 
 detail::KernelPlan launch(const detail::Spec& spec, const detail::Binding& binding) {
   const detail::Blueprint blueprint(spec);
-  for_each_launch(blueprint, binding, resident_clusters,
-                  [&](const detail::Launch& launch, void** parameters) {
-                    const Entry entry = build(blueprint.source, *spec.problem.target);
-                    emulate({launch.blocks, launch.threads, launch.cluster, launch.shared_bytes},
-                            [&] { entry(launch.step, parameters); });
-                  });
-  return blueprint.plan;
+  for_each_launch(
+      blueprint, binding, resident_clusters, [&](const detail::Launch& launch, void** parameters) {
+        const Entry entry = build(blueprint.source, *spec.problem.target);
+        emulate({launch.blocks, launch.threads, launch.cluster, launch.shared_bytes, launch.parts},
+                [&] { entry(launch.step, parameters); });
+      });
+  return blueprint.plan_of(companion_serves(blueprint, binding));
 }
 
 }  // namespace rowjit::testing::device

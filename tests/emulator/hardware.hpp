@@ -7,6 +7,8 @@ namespace rowjit::hardware {
 
 unsigned thread_index();
 unsigned block_index();
+unsigned part_index();
+unsigned part_count();
 
 enum class Format { f16, bf16, e4m3, e5m2, i8 };
 

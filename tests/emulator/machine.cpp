@@ -78,9 +78,11 @@ class Cluster {
  public:
   static inline Cluster* running = nullptr;
 
-  Cluster(const Grid& grid, unsigned first_block, const std::function<void()>& kernel)
+  Cluster(const Grid& grid, unsigned first_block, unsigned part,
+          const std::function<void()>& kernel)
       : grid(grid),
         first_block(first_block),
+        part(part),
         blocks(grid.cluster, Block{std::vector<Warp>(grid.threads_per_block / warp_size)}),
         kernel_(kernel),
         fibers_(std::size_t{grid.cluster} * grid.threads_per_block),
@@ -135,6 +137,7 @@ class Cluster {
 
   const Grid grid;
   const unsigned first_block;
+  const unsigned part;
   std::vector<Block> blocks;
   unsigned arrivals = 0;
   Fiber* fiber = nullptr;
@@ -208,8 +211,9 @@ void emulate(const Grid& grid, const std::function<void()>& kernel) {
       std::size_t{grid.cluster} * grid.threads_per_block > most_fibers) {
     throw std::runtime_error("no GPU would take this grid");
   }
-  for (unsigned block = 0; block < grid.blocks; block += grid.cluster) {
-    Cluster(grid, block, kernel).run();
+  for (unsigned part = 0; part < grid.parts; ++part) {
+    for (unsigned block = 0; block < grid.blocks; block += grid.cluster)
+      Cluster(grid, block, part, kernel).run();
   }
 }
 
@@ -222,6 +226,10 @@ using testing::cluster;
 unsigned thread_index() { return cluster().fiber->thread; }
 
 unsigned block_index() { return cluster().first_block + cluster().fiber->rank; }
+
+unsigned part_index() { return cluster().part; }
+
+unsigned part_count() { return cluster().grid.parts; }
 
 static DType dtype_of(Format format) {
   constexpr std::array dtypes{DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::i8};

@@ -13,6 +13,7 @@ struct Grid {
   unsigned threads_per_block;
   unsigned cluster;
   unsigned shared_bytes = 0;
+  unsigned parts = 1;  // its second axis
 };
 
 // Throws if the threads deadlock, or if one writes to a block that has not opened or has exited.

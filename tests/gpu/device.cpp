@@ -39,8 +39,8 @@ class ForeignKernel : detail::DriverLibrary {
       check(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                static_cast<int>(launch.shared_bytes)),
             "cuFuncSetAttribute");
-      check(cuLaunchKernel(function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes,
-                           gpu().stream(), parameters, nullptr),
+      check(cuLaunchKernel(function, launch.blocks, launch.parts, 1, launch.threads, 1, 1,
+                           launch.shared_bytes, gpu().stream(), parameters, nullptr),
             "cuLaunchKernel");
     };
     constexpr int resident_blocks = 2;  // few, so that they take row after row
@@ -79,12 +79,13 @@ detail::KernelPlan launch(const detail::Spec& spec, const detail::Binding& bindi
   if (spec.names_target) {
     const detail::Blueprint blueprint(spec);
     ForeignKernel(blueprint).run(binding);
-    return blueprint.plan;
+    return blueprint.plan_of(companion_serves(blueprint, binding));
   }
   static const auto services = detail::services_for({});
   const detail::Launcher launcher(spec, services);
   launcher.launch(binding, spec.problem.alignment, gpu().stream());
-  return launcher.compiled().blueprint().plan;
+  const detail::Blueprint& blueprint = launcher.compiled().blueprint();
+  return blueprint.plan_of(companion_serves(blueprint, binding));
 }
 
 }  // namespace device

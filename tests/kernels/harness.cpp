@@ -173,7 +173,8 @@ class Trial {
         arguments_at([](Tensor& tensor) { return tensor.memory.get(); });
     if (test_.drops_last_column) drop_last_column(arguments);
     const std::size_t bytes =
-        detail::ScratchLayout(detail::sum_counts_of(program_), operation_.bind(arguments)).bytes();
+        detail::ScratchLayout(detail::sum_counts_of(program_), operation_.bind(arguments)).bytes() +
+        (test_.has_spare_scratch ? huge_row_scratch_bytes() : 0);
     const std::vector<std::byte> garbage(bytes + guard_bytes, poison);
     std::vector<bool> allowed(bytes, true);
     allowed.resize(garbage.size());

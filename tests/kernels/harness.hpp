@@ -67,10 +67,12 @@ struct Case {
 
   // Of the lengths that the kernel is to serve.
   std::optional<detail::ColumnRange> range{};
+
+  bool has_spare_scratch = false;  // for huge rows
 };
 
 struct Outcome {
-  detail::KernelPlan plan;
+  detail::KernelPlan plan;                             // of the companion, if that ran
   std::map<std::string, std::vector<double>> outputs;  // row by row
   std::vector<OutputCheck> checks;
 

@@ -96,22 +96,23 @@ struct Filled;
     }                                                                            \
   }
 
-OPTIONS(SoftmaxOptions, scale, stream, runtime, temperature, mask, length, dmask, dtemperature, x);
-OPTIONS(ReduceOptions, stream, runtime);
+OPTIONS(SoftmaxOptions, scale, stream, runtime, temperature, mask, length, dmask, dtemperature, x,
+        scratch);
+OPTIONS(ReduceOptions, stream, runtime, scratch);
 OPTIONS(RmsNormOptions, weight, bias, eps, weight_offset, residual, residual_out, rstd,
-        round_before_weight, normalize_unrounded, stream, runtime);
+        round_before_weight, normalize_unrounded, stream, runtime, scratch);
 OPTIONS(LayerNormOptions, weight, bias, eps, weight_offset, residual, residual_out, mean, rstd,
-        round_before_weight, normalize_unrounded, stream, runtime);
+        round_before_weight, normalize_unrounded, stream, runtime, scratch);
 OPTIONS(Quantization, scale, group_scale, static_scale);
 OPTIONS(GatedRmsNormOptions, weight, eps, gate_first, dweight, scratch, stream, runtime);
-OPTIONS(NormalizeOptions, stream, runtime, p, eps);
+OPTIONS(NormalizeOptions, stream, runtime, p, eps, scratch);
 OPTIONS(NormBackwardOptions, weight, weight_offset, round_before_weight, dresidual_out, dresidual,
         dweight, dbias, scratch, stream, runtime);
 OPTIONS(CrossEntropyOptions, ignore_index, class_weight, label_smoothing, z_loss, softcap,
         logit_scale, valid_cols, average, dloss, total, dx, scratch, stream, runtime);
-OPTIONS(TokenLogprobOptions, ignore_index, temperature, stream, runtime);
-OPTIONS(DivergenceOptions, temperature, beta, stream, runtime);
-OPTIONS(TopkOptions, smallest, softmax, stream, runtime);
+OPTIONS(TokenLogprobOptions, ignore_index, temperature, stream, runtime, scratch);
+OPTIONS(DivergenceOptions, temperature, beta, stream, runtime, scratch);
+OPTIONS(TopkOptions, smallest, softmax, stream, runtime, unsorted, scratch);
 
 template <class Parameter>
 Parameter next_argument(Call& call, NameList& tensors) {

@@ -10,7 +10,7 @@ namespace rowjit::detail {
 namespace {
 
 // As Rows::locate does it on the device.
-std::uint32_t outer_of(const LevelParameter& rows, std::uint32_t row) {
+std::uint32_t outer_of(const DivisorParameter& rows, std::uint32_t row) {
   return (static_cast<std::uint32_t>(std::uint64_t{row} * rows.multiplier >> 32) + row) >>
          rows.shift;
 }
@@ -20,7 +20,7 @@ TEST_CASE("the multiplier divides exactly") {
   int wrong = 0;
   for (int i = 0; i < 20000; ++i) {
     const std::uint32_t divisor = std::max<std::uint32_t>(1, random() >> (1 + random() % 31));
-    const LevelParameter rows = level_parameter(divisor);
+    const DivisorParameter rows = divisor_parameter(divisor);
     const std::uint32_t multiple = (random() >> 1) / divisor * divisor;
     for (const std::uint32_t row : {0U, multiple, std::max(multiple, 1U) - 1, 0x7fffffffU}) {
       wrong += outer_of(rows, row) != row / divisor ? 1 : 0;
@@ -44,12 +44,12 @@ TEST_CASE("the launches of a call cover each row once, within the grid's limit")
     strides.push_back(1);
     const ArgumentList arguments{{"x", View{memory.data(), DType::f32, shape, strides}}, {"y", y}};
     const Binding binding(find_operation("sum"), arguments);
-    const Plan plan{.cluster = 2};
+    const KernelPlan plan{{.cluster = 2}};
     const std::int64_t limit = trial % 2 == 0 ? Launches::max_grid : 2 + trial % 20;
 
     std::vector<int> visits(binding.rows());
     bool is_consistent = true;
-    for (Launches launches(binding, plan, nullptr, limit); launches.next();) {
+    for (Launches launches(binding, plan, {}, limit); launches.next();) {
       const auto& rows = *static_cast<RowsParameter*>(launches.parameters()[0]);
       is_consistent &= launches.blocks() == 2 * rows.count && launches.blocks() <= limit;
       for (std::uint32_t row = 0; row < rows.count; ++row) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <ranges>
 
 #include "bindings/c/status.hpp"
 #include "support/parse.hpp"
@@ -60,13 +61,21 @@ ByName<Setter> setters_of(RuntimeOptions& options) {
           {"max_cache_bytes", into(options.max_cache_bytes, parse_bytes)},
           {"trust_shared_cache", into(options.trust_shared_cache, parse_flag)},
           {"record_to", into(options.record_to, verbatim)},
+          {"width_ranges", into(options.width_ranges, parse_flag)},
           {"line_info_dir", into(options.line_info_dir, verbatim)}};
 }
 
 ByName<Setter> setters_of(Request& request) {
   const auto dtype = [](Text /*name*/, Text text) { return parse_dtype(text); };
+  const auto names = [](Text /*name*/, Text text) {
+    std::vector<std::string> all;
+    for (const auto name : std::views::split(text, ',')) all.emplace_back(name.begin(), name.end());
+    return all;
+  };
   ByName<Setter> setters{{"op", into(request.op, verbatim)},
                          {"cols", into(request.cols, parse_whole<std::int64_t>)},
+                         {"max_cols", into(request.max_cols, parse_whole<std::int64_t>)},
+                         {"strided", into(request.strided, names)},
                          {"dtype", into(request.dtype, dtype)},
                          {"rows", into(request.rows, parse_whole<std::int64_t>)},
                          {"alignment", into(request.alignment, parse_alignment)},

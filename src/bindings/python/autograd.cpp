@@ -5,6 +5,7 @@
 
 #include "call.hpp"
 #include "outputs.hpp"
+#include "tensors.hpp"
 
 namespace rowjit::python {
 namespace {
@@ -58,7 +59,7 @@ Record::Record(const Operands& operands, const detail::Signature& inputs, Operan
       donates_(donates),
       wiring_(operation_->wire({operation_->operation, inputs, results_, wanted})),
       saved_(wiring_.kept - operation_->numbers) {
-  require_no_table_is_wanted();
+  if (!(wanted & operation_->tables).empty()) require_no_table_is_wanted();
   if (operation_->backward == nullptr) return;
   for (const std::size_t number : wiring_.kept & operation_->numbers) {
     notes_.put(number, nb::borrow(operands[number]));
@@ -72,6 +73,12 @@ Record::Record(const Operands& operands, const detail::Signature& inputs, Operan
     needs_matrix |= !is_named && operand.extent != Extent::per_column;
   }
   if (needs_matrix) notes_.put(0, matrix_shape(operands));
+}
+
+void Record::note_layout(const Operands& operands) {
+  // Other kernels would write such a gradient by way of a copy.
+  const bool is_plain = !operation_->compiled_number && !detail::names_axes(operation_->operand(0));
+  if (wanted_.has(0) && is_plain) inner_axes_ = inner_axes_of(operands[0]);
 }
 
 void Record::require_no_table_is_wanted() const {
@@ -135,6 +142,7 @@ void Record::save(const NativeOperation& operation, nb::handle context, const nb
   OperandSet wanted_inputs;
   for (const nb::handle name : wanted) wanted_inputs.add(operation.index_of(name).value());
   auto record = std::make_unique<Record>(operands, inputs, wanted_inputs, false);
+  record->note_layout(operands);
 
   std::size_t position = 0;
   for (const OperandSet group : {operands.results(), kept_outputs(operands, inputs)}) {
@@ -249,6 +257,7 @@ nb::object Record::request_for(std::size_t input) const {
   const Torch& torch = Torch::instance();
   const DType own = inputs_[input].value();
   const nb::handle dtype = torch.dtype_for(is_kernel_float(own) ? own : DType::f32);
+  if (input == 0 && inner_axes_ > 0) return nb::make_tuple(dtype, nb::none(), inner_axes_);
   if (!notes_[input].is_valid()) return nb::borrow(dtype);
   const nb::handle wide = torch.dtype_for(DType::f32);
   const Operand& operand = operation_->operand(input);

@@ -17,6 +17,9 @@ class Record {
   // Those that the call has to make.
   OperandSet outputs() const { return results_ | (wiring_.kept & operation_->outputs); }
 
+  // The first operand's gradient is to lie in memory as that does.
+  void note_layout(const Operands& operands);
+
   // Gives the results of a plain call, once they are made, to the operation's autograd function.
   static nb::object apply(std::unique_ptr<Record> record, const Operands& operands);
 
@@ -45,6 +48,7 @@ class Record {
   OperandSet results_;
   OperandSet wanted_;
   bool donates_;
+  std::size_t inner_axes_ = 0;
   detail::Wiring wiring_;
   OperandSet saved_;  // of what the backward takes, that which autograd keeps
 

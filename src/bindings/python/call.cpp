@@ -49,6 +49,7 @@ class Call {
   }
 
   OperandSet filled() const { return filled_; }
+  OperandSet strided() const { return strided_; }
 
   // Puts a tensor in the place of each request.
   void run(OperandSet made) {
@@ -64,12 +65,18 @@ class Call {
     const Outputs<std::int64_t, decltype(given)> outputs{operands_, inputs_, given, winners()};
     for (const std::size_t index : made - filled_) {
       const OutputRequest request(operands_[index]);
-      operands_.put(
-          index, allocate(device_, outputs.shape(index, request), outputs.dtype(index, request)));
-      take_view(index, borrow(operands_[index]));
+      operands_.put(index, allocate(device_, outputs.shape(index, request),
+                                    outputs.dtype(index, request), request.inner_axes));
+      const DLTensor view = borrow(operands_[index]);
+      take_view(index, view);
+      if (request.inner_axes > 0 && !has_dense_rows(view)) strided_.add(index);
     }
+    const OperandSet copied = strided_.empty() || can_read_across() ? OperandSet() : strided_;
+    for (const std::size_t index : copied) use_dense_copy(index);
     const nb::object scratch = make_scratch(made);
     launch(operation_.operation, given_, device_);
+    for (const std::size_t index : copied& made)
+      operands_[index].attr("detach")().attr("copy_")(copies_[index]);
     // Autograd then refuses any use of what it had saved there.
     if (!filled_.empty()) Torch::instance().increment_version(operands_.tuple_of(filled_));
   }
@@ -96,13 +103,29 @@ class Call {
   void read_tensor(std::size_t index, const DLTensor& tensor) {
     take_device(index, tensor.device);
     const bool is_input = !filled_.has(index);
-    const bool has_columns = detail::varies_by_column(operation_.operand(index).extent);
-    if (is_input && has_columns && !has_dense_rows(tensor)) {
-      take_view(index, borrow(copies_.emplace_back(with_dense_rows(operands_[index], tensor))));
-    } else {
-      take_view(index, tensor);
+    const Operand& operand = operation_.operand(index);
+    take_view(index, tensor);
+    if (detail::varies_by_column(operand.extent) && !has_dense_rows(tensor)) {
+      if (detail::may_be_strided(operand) && has_dense_columns(tensor)) {
+        strided_.add(index);
+      } else if (is_input) {
+        use_dense_copy(index);
+      }
     }
     if (is_input) inputs_.add(index, slots_[index].view.dtype);
+  }
+
+  bool can_read_across() const {
+    return !is_batch_invariant() && detail::is_read_across(operation_.operation, given_);
+  }
+
+  void use_dense_copy(std::size_t index) {
+    const nb::handle tensor = operands_[index];
+    const DLTensor view = borrow(tensor);
+    copies_.put(index, operation_.outputs.has(index)
+                           ? allocate(device_, shape_of(view), tensor.attr("dtype"))
+                           : with_dense_rows(tensor, view));
+    take_view(index, borrow(copies_[index]));
   }
 
   void take_device(std::size_t index, DLDevice device) {
@@ -144,16 +167,15 @@ class Call {
 
   nb::object make_scratch(OperandSet made) {
     const auto is_present = [&](std::size_t index) { return made.has(index) || inputs_[index]; };
-    for (const std::size_t index : operation_.mixing_rows) {
-      if (!is_present(index)) continue;
-      const std::size_t bytes = detail::scratch_bytes(operation_.operation, given_);
-      if (bytes == 0) break;
-      nb::object scratch =
-          allocate(device_, std::array{static_cast<std::int64_t>(bytes)}, Torch::instance().byte);
-      given_.set_scratch({borrow(scratch).data, bytes});
-      return scratch;
-    }
-    return {};
+    const Dims& shape = slots_[0].view.shape;
+    bool may_use = !shape.empty() && shape[shape.size() - 1] >= detail::least_huge_cols;
+    for (const std::size_t index : operation_.mixing_rows) may_use |= is_present(index);
+    const std::size_t bytes = may_use ? detail::scratch_bytes(operation_.operation, given_) : 0;
+    if (bytes == 0) return {};
+    nb::object scratch =
+        allocate(device_, std::array{static_cast<std::int64_t>(bytes)}, Torch::instance().byte);
+    given_.set_scratch({borrow(scratch).data, bytes});
+    return scratch;
   }
 
   const std::string& name() const { return operation_.operation.name; }
@@ -164,7 +186,8 @@ class Call {
   OperandSet filled_;  // the outputs that the caller brought
   detail::Given given_;
   std::array<Slot, detail::max_operands> slots_;
-  std::vector<nb::object> copies_;
+  OperandSet strided_;
+  Objects copies_;
   std::optional<std::size_t> first_tensor_;
   DLDevice device_{kDLCPU, 0};
 };
@@ -219,6 +242,7 @@ nb::object attempt(const NativeOperation& operation, const nb::dict& by_name, bo
   }
   if (call.filled() != operation.written_tables) return nb::none();
   auto record = std::make_unique<Record>(operands, call.inputs(), wanted, donates);
+  if (call.strided().has(0)) record->note_layout(operands);
   call.run(record->outputs());
   if (!call.filled().empty()) return record_with_tables(std::move(record), operands);
   return Record::apply(std::move(record), operands);

@@ -12,11 +12,13 @@ namespace {
 constexpr unsigned dependent_bit = 1;
 constexpr unsigned invariant_bit = 2;
 constexpr unsigned invariance_is_chosen_bit = 4;  // and not left to the environment
+constexpr unsigned ranges_bit = 8;
+constexpr unsigned ranges_are_chosen_bit = 16;
 unsigned mode = 0;
 bool uses_reference = false;
 
 // Never destroyed: other threads may still launch while the process exits.
-std::array<const Runtime*, 8> runtimes{};
+std::array<const Runtime*, 32> runtimes{};
 
 void set_mode(unsigned bit, bool is_set) { mode = is_set ? mode | bit : mode & ~bit; }
 
@@ -27,7 +29,12 @@ const Runtime& current_runtime() {
   if (runtime != nullptr) return *runtime;
   RuntimeOptions options{.dependent_launch = (mode & dependent_bit) != 0};
   if ((mode & invariance_is_chosen_bit) != 0) options.batch_invariant = (mode & invariant_bit) != 0;
+  if ((mode & ranges_are_chosen_bit) != 0) options.width_ranges = (mode & ranges_bit) != 0;
   return *(runtime = new Runtime(options));
+}
+
+bool is_batch_invariant() {
+  return detail::KernelStore::of(current_runtime()).services().settings.batch_invariant;
 }
 
 bool can_run_on(DLDevice device) {
@@ -57,6 +64,11 @@ void use_dependent_launch(bool enabled) { set_mode(dependent_bit, enabled); }
 void use_batch_invariant(bool enabled) {
   set_mode(invariance_is_chosen_bit, true);
   set_mode(invariant_bit, enabled);
+}
+
+void use_width_ranges(std::optional<bool> enabled) {
+  set_mode(ranges_are_chosen_bit, enabled.has_value());
+  set_mode(ranges_bit, enabled.value_or(false));
 }
 
 nb::tuple counters() {

@@ -8,6 +8,7 @@
 namespace rowjit::python {
 
 const Runtime& current_runtime();
+bool is_batch_invariant();
 
 bool can_run_on(DLDevice device);
 
@@ -17,6 +18,7 @@ void launch(const detail::Operation& operation, const detail::Given& given, DLDe
 void use_reference(bool enabled);
 void use_dependent_launch(bool enabled);
 void use_batch_invariant(bool enabled);
+void use_width_ranges(std::optional<bool> enabled);
 
 // The members of Counters, over all launches so far.
 nb::tuple counters();

@@ -102,6 +102,7 @@ NB_MODULE(_native, module) {
   module.def("use_reference", use_reference);
   module.def("use_dependent_launch", use_dependent_launch);
   module.def("use_batch_invariant", use_batch_invariant);
+  module.def("use_width_ranges", use_width_ranges, nb::arg().none());
   module.def("counters", counters);
   module.def("warm_up", warm_up);
   module.def("version", rowjit::version);

@@ -23,8 +23,10 @@ NativeOperation& NativeOperation::with_id(std::string_view id) {
 
 NativeOperation::NativeOperation(const detail::Operation& operation)
     : Contract(detail::contract_of(operation)) {
-  for (const Operand& each : operation.operands)
+  for (const Operand& each : operation.operands) {
+    if (detail::is_table(each)) tables.add(names.size());
     names.push_back(Torch::interned(each.name.c_str()));
+  }
   if (backward != nullptr) native_backward = &with_id(backward->id());
   // A formula may sum over rows anywhere in its text, which only its program shows.
   if (operation.formula == nullptr) return;
@@ -47,7 +49,8 @@ OutputRequest::OutputRequest(nb::handle request) {
   if (!request.is_valid() || request.is(Py_True)) return;
   if (PyTuple_Check(request.ptr())) {
     dtype = PyTuple_GET_ITEM(request.ptr(), 0);
-    shape = PyTuple_GET_ITEM(request.ptr(), 1);
+    if (PyTuple_GET_ITEM(request.ptr(), 1) != Py_None) shape = PyTuple_GET_ITEM(request.ptr(), 1);
+    if (PyTuple_GET_SIZE(request.ptr()) == 3) inner_axes = nb::cast<std::size_t>(request[2]);
   } else {
     (request.type().is(Torch::instance().dtype_type) ? dtype : tensor) = request;
   }
@@ -95,7 +98,8 @@ bool Operands::can_be(std::size_t operand, nb::handle value) const {
   if ((operation_->tensor_inputs | operation_->written_tables).has(operand))
     return torch.is_tensor(value);
   if (PyTuple_Check(object)) {
-    return PyTuple_GET_SIZE(object) == 2 && is_dtype(PyTuple_GET_ITEM(object, 0));
+    const Py_ssize_t size = PyTuple_GET_SIZE(object);
+    return (size == 2 || size == 3) && is_dtype(PyTuple_GET_ITEM(object, 0));
   }
   return object == Py_True || is_dtype(value) || torch.is_tensor(value);
 }

@@ -23,6 +23,7 @@ struct NativeOperation : detail::Contract {
   std::optional<std::size_t> index_of(nb::handle name) const;
 
   std::vector<nb::object> names;  // of the operands, interned
+  OperandSet tables;
   const NativeOperation* native_backward = nullptr;
 
   // The package sets these.
@@ -31,6 +32,7 @@ struct NativeOperation : detail::Contract {
 };
 
 // How a call asks for an output: with True, a dtype, a dtype and a shape, or a tensor to fill.
+// After the shape, or None for it, may come `inner_axes`.
 // Each member is null where it leaves the choice to the contract.
 struct OutputRequest {
   explicit OutputRequest(nb::handle request);
@@ -38,6 +40,9 @@ struct OutputRequest {
   nb::handle dtype;
   nb::handle shape;
   nb::handle tensor;
+
+  // So many of the axes before the last lie inside it in memory, as an image's do in its channels.
+  std::size_t inner_axes = 0;
 };
 
 // The objects of a call, in the order of its operands. None, and False for an output, leave one

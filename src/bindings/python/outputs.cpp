@@ -57,9 +57,9 @@ nb::list describe_outputs(const NativeOperation& operation, const nb::dict& by_n
       const OutputRequest request(operands[output]);
       const nb::handle brought = request.tensor;
       described.append(brought.is_valid()
-                           ? nb::make_tuple(brought.attr("shape"), brought.attr("dtype"))
+                           ? nb::make_tuple(brought.attr("shape"), brought.attr("dtype"), 0)
                            : nb::make_tuple(tuple_of(outputs.shape(output, request)),
-                                            outputs.dtype(output, request)));
+                                            outputs.dtype(output, request), request.inner_axes));
     }
   }
   return described;

@@ -71,7 +71,8 @@ nb::object matrix_shape(const Operands& operands);
 // The outputs that a call makes only for its backward, whichever gradients are wanted.
 OperandSet kept_outputs(const Operands& operands, const detail::Signature& inputs);
 
-// A shape and a dtype for each result, and then for each kept output if `keeps`. It needs no data.
+// A shape, a dtype and inner axes for each result, and then for each kept output if `keeps`. It
+// needs no data.
 nb::list describe_outputs(const NativeOperation& operation, const nb::dict& by_name, bool keeps);
 
 }  // namespace rowjit::python

@@ -22,6 +22,13 @@ ContiguousLayout contiguous_layout(std::span<const std::int64_t> shape) {
   return layout;
 }
 
+nb::object allocate_strided(DLDevice device, nb::handle sizes, nb::handle strides,
+                            nb::handle dtype) {
+  const Torch& torch = Torch::instance();
+  const bool is_on_gpu = device.device_type == kDLCUDA;
+  return quick_call(is_on_gpu ? torch.empty_on_gpu : torch.empty_on_cpu, sizes, strides, dtype);
+}
+
 bool has_several_gpus() {
   // Counted only once there is a tensor on a GPU, since until then the count may change.
   static int gpus = 0;
@@ -69,11 +76,44 @@ nb::object allocate(DLDevice device, std::span<const std::int64_t> shape, nb::ha
   if (!layout.sizes.is_valid() || !std::ranges::equal(layout.shape, shape)) {
     layout = contiguous_layout(shape);
   }
-  const nb::object sizes = layout.sizes;
-  const nb::object strides = layout.strides;
-  const Torch& torch = Torch::instance();
-  const bool is_on_gpu = device.device_type == kDLCUDA;
-  return quick_call(is_on_gpu ? torch.empty_on_gpu : torch.empty_on_cpu, sizes, strides, dtype);
+  return allocate_strided(device, nb::object(layout.sizes), nb::object(layout.strides), dtype);
+}
+
+nb::object allocate(DLDevice device, std::span<const std::int64_t> shape, nb::handle dtype,
+                    std::size_t inner_axes) {
+  if (inner_axes == 0 || inner_axes >= shape.size()) return allocate(device, shape, dtype);
+  const nb::object sizes = blank_tuple(shape.size());
+  const nb::object strides = blank_tuple(shape.size());
+  std::int64_t stride = 1;
+  const auto place = [&](std::size_t axis) {
+    PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+    PyTuple_SET_ITEM(strides.ptr(), axis, PyLong_FromLongLong(stride));
+    stride *= std::max<std::int64_t>(shape[axis], 1);
+  };
+  const std::size_t last = shape.size() - 1;
+  for (std::size_t axis = last; axis-- > 0;) {
+    place(axis);
+    if (axis == last - inner_axes) place(last);
+  }
+  return allocate_strided(device, sizes, strides, dtype);
+}
+
+std::size_t inner_axes_of(nb::handle tensor) {
+  const nb::tuple strides(tensor.attr("stride")());
+  if (strides.size() < 2) return 0;
+  const nb::object between_columns = strides[strides.size() - 1];
+  if (PyLong_Check(between_columns.ptr()) && nb::cast<std::int64_t>(between_columns) <= 1) return 0;
+  std::size_t count = 0;
+  while (count + 1 < strides.size() && strides[strides.size() - 2 - count] < between_columns)
+    ++count;
+  return count;
+}
+
+bool has_dense_columns(const DLTensor& tensor) {
+  for (int axis = 0; axis + 1 < tensor.ndim; ++axis) {
+    if (tensor.strides[axis] == 1 && tensor.shape[axis] > 1) return true;
+  }
+  return false;
 }
 
 bool has_dense_rows(const DLTensor& tensor) {

@@ -25,6 +25,16 @@ std::string describe(DLDevice device);
 // A contiguous tensor on the CPU or on the current GPU.
 nb::object allocate(DLDevice device, std::span<const std::int64_t> shape, nb::handle dtype);
 
+// The same, but contiguous only once its last axis is moved before so many others.
+nb::object allocate(DLDevice device, std::span<const std::int64_t> shape, nb::handle dtype,
+                    std::size_t inner_axes);
+
+// For any tensor, with data or without: how many axes would lay out another as it lies.
+std::size_t inner_axes_of(nb::handle tensor);
+
+// Whether neighbouring rows are neighbours in memory, along any axis.
+bool has_dense_columns(const DLTensor& tensor);
+
 // Whether the last axis has stride 1, or no use for one.
 bool has_dense_rows(const DLTensor& tensor);
 

@@ -78,6 +78,24 @@ u32 load_unchanging_part(const void* source) {
   return Bytes == 2 ? *static_cast<const u16*>(source) : *static_cast<const u8*>(source);
 }
 
+template <u32 Bytes>
+void start_copy(void* destination, const void* source, u32 begin, u32 end) {
+  if ((reinterpret_cast<u64>(source) | reinterpret_cast<u64>(destination)) % Bytes != 0)
+    __builtin_trap();
+  for (u32 i = 0; i < Bytes; ++i)
+    static_cast<u8*>(destination)[i] =
+        i >= begin && i < end ? static_cast<const u8*>(source)[i] : 0xff;
+}
+
+template <class T>
+T load_partly(const T* source, u32 unwanted) {
+  T value;
+  start_copy<sizeof(T)>(&value, source, unwanted, sizeof(T));
+  return value;
+}
+
+inline void await_copies() {}
+
 // Reading both ends lets the sanitizer see a range that leaves its tensor.
 inline void prefetch(const void* source, u32 bytes) {
   u32 words[4];
@@ -88,6 +106,7 @@ inline void prefetch(const void* source, u32 bytes) {
 inline void prefetch_line(const void* source) { load_unchanging_part<1>(source); }
 
 inline u32 disguise(u32 word) { return word; }
+inline void settle(u32& /*word*/) {}
 inline void scheduling_fence() {}
 inline void demand(u32 /*word*/) {}
 inline void await(float /*value*/) {}
@@ -97,6 +116,9 @@ inline void follow_earlier_kernels() {}
 inline u32 shuffle_xor(u32 word, u32 lane_mask) {
   return shuffle(word, (thread_index() % 32) ^ lane_mask);
 }
+
+inline u32 shuffle_down(u32 word) { return shuffle(word, (thread_index() + 1) % 32); }
+inline u32 shuffle_up(u32 word) { return shuffle(word, (thread_index() + 31) % 32); }
 
 inline u32 shuffle_first(u32 word, u32 lanes) {
   return shuffle(word, thread_index() % 32 / lanes * lanes);

@@ -15,7 +15,12 @@ from rowjit.torch._normalize import normalize
 from rowjit.torch._operation import operation
 from rowjit.torch._patch import patch
 from rowjit.torch._quantized_norm import Quantized, quantized_layer_norm, quantized_rms_norm
-from rowjit.torch._settings import use_batch_invariant, use_dependent_launch, use_reference
+from rowjit.torch._settings import (
+    use_batch_invariant,
+    use_dependent_launch,
+    use_reference,
+    use_width_ranges,
+)
 from rowjit.torch._softmax import log_softmax, logsumexp, softmax
 from rowjit.torch._token_logprob import TokenLogprob, token_logprob
 from rowjit.torch._topk import argmax, topk
@@ -51,6 +56,7 @@ __all__ = [
     "use_batch_invariant",
     "use_dependent_launch",
     "use_reference",
+    "use_width_ranges",
     "vocab_parallel_cross_entropy",
 ]
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor
 
-from rowjit.torch._dtensor import whole_along
+from rowjit.torch._dtensor import is_distributed, whole_along
 from rowjit.torch._schema import MAX_AXES
 
 
@@ -28,6 +29,24 @@ def as_rows(x: Tensor, dims: Sequence[int]) -> Tensor:
     x = whole_along(x if x.dim() else x.unsqueeze(0), dims)
     rows = x.movedim(tuple(dims), tuple(range(-len(dims), 0))).flatten(-len(dims))
     return rows.flatten(0, -2) if rows.dim() > MAX_AXES else rows
+
+
+def rows_request(x: Tensor, dims: Sequence[int], dtype: torch.dtype) -> object:
+    """Asks for an output that `from_rows` need not copy."""
+    if len(dims) != 1 or not 0 < x.dim() <= MAX_AXES or is_distributed(x):
+        return dtype
+    inner_axes = x.dim() - 1 - dims[0] % x.dim()
+    return (dtype, None, inner_axes) if inner_axes else dtype
+
+
+def empty_rows(like: Tensor, shape: Sequence[int], dtype: torch.dtype, inner_axes: int) -> Tensor:
+    """As the native module lays out such an output."""
+    if not 0 < inner_axes < len(shape):
+        return like.new_empty(shape, dtype=dtype)
+    place = len(shape) - 1 - inner_axes
+    stored = (*shape[:place], shape[-1], *shape[place:-1])
+    moved = like.new_empty(stored, dtype=dtype).movedim(place, -1)
+    return like.new_empty_strided(shape, moved.stride(), dtype=dtype)
 
 
 def from_rows(rows: Tensor, x: Tensor, dims: Sequence[int]) -> Tensor:

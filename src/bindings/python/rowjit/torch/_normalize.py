@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from rowjit.torch._axes import as_rows, axes_in, from_rows
+from rowjit.torch._axes import as_rows, axes_in, from_rows, rows_request
 from rowjit.torch._context import result_dtype
 from rowjit.torch._operation import BUILT_IN
 
@@ -28,7 +28,8 @@ def normalize(
     if rows.shape[-1] == 0:
         y = input.to(dtype, copy=True)
     else:
-        y = from_rows(_normalize({"x": rows, "p": p, "eps": eps, "y": dtype})[0], input, dims)
+        (y,) = _normalize({"x": rows, "p": p, "eps": eps, "y": rows_request(input, dims, dtype)})
+        y = from_rows(y, input, dims)
     if out is None:
         return y
     if not out.is_floating_point():

@@ -24,6 +24,9 @@ _REQUESTS = (
 )
 _CODES = {request: code for code, request in enumerate(_REQUESTS)} | {False: 0}
 
+# Each inner axis of an output adds this to its code.
+_CODES_PER_AXIS = 16
+
 
 class Operand(NamedTuple):
     """A copy of what the contract says, which the compiler can trace through."""
@@ -77,7 +80,7 @@ def as_number(op: str, name: str, value: Any) -> Any:
 
 def encoded_request(op: str, output: Operand, request: Any) -> tuple[int, list[int] | None]:
     """A code, which is 0 if the output is left out, and any shape."""
-    choice, shape = request if isinstance(request, tuple) else (request, ())
+    choice, shape, *inner_axes = request if isinstance(request, tuple) else (request, None)
     if not (choice is None or isinstance(choice, (bool, torch.dtype))):
         raise TypeError(
             f"{op}: {output.name} is of type {type(choice).__name__}; an output is asked for with "
@@ -85,9 +88,11 @@ def encoded_request(op: str, output: Operand, request: Any) -> tuple[int, list[i
         )
     if choice not in _CODES:
         raise TypeError(f"{op}: {output.name} is {choice}; rowjit has no such dtype")
+    code = (_CODES[choice] or int(output.is_required)) + _CODES_PER_AXIS * sum(inner_axes)
     # An operator would take an empty list for one of tensors.
-    return _CODES[choice] or int(output.is_required), list(shape) if len(shape) else None
+    return code, list(shape) if shape is not None and len(shape) else None
 
 
 def decoded_request(code: int, shape: Sequence[int] | None) -> object:
-    return _REQUESTS[code] if shape is None else (_REQUESTS[code], shape)
+    inner_axes, choice = code // _CODES_PER_AXIS, _REQUESTS[code % _CODES_PER_AXIS]
+    return choice if shape is None and inner_axes == 0 else (choice, shape, inner_axes)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from rowjit import _native
+from rowjit.torch._axes import empty_rows
 from rowjit.torch._context import is_recorded, refuse_other_derivatives
 from rowjit.torch._operand import Operand, checked_input, decoded_request, encoded_request
 from rowjit.torch._operator import Gradients, Operator, Outputs, detached
@@ -175,7 +176,7 @@ class Operation:
     def _empty_outputs(self, operands: dict[str, object], keeps: bool) -> Outputs:
         like = next(each for each in operands.values() if isinstance(each, Tensor))
         outputs = self._native.describe_outputs(operands, keeps)
-        return [like.new_empty(shape, dtype=dtype) for shape, dtype in outputs]
+        return [empty_rows(like, *output) for output in outputs]
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Outputs) -> None:
         operands, count = self._operands_in(inputs), self._result_count(inputs[-2])

@@ -16,3 +16,8 @@ def use_reference(enabled: bool) -> None:
 def use_batch_invariant(enabled: bool) -> None:
     """Gives a row's results the same bits in any batch, in the whole process."""
     _native.use_batch_invariant(bool(enabled))
+
+
+def use_width_ranges(enabled: bool | None) -> None:
+    """Whether a kernel serves a range of widths. With None, that starts once the widths change."""
+    _native.use_width_ranges(None if enabled is None else bool(enabled))

@@ -1,4 +1,4 @@
-#include "plan/staging.hpp"
+#include "plan/pacing.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -17,14 +17,17 @@ using Prefetch = KernelPlan::Prefetch;
 
 constexpr int all_inputs = std::numeric_limits<int>::max();
 
-class Stager {
+class Pacer {
  public:
-  Stager(const Schedule& schedule, const Problem& problem, KernelPlan& plan)
+  Pacer(const Schedule& schedule, const Problem& problem, KernelPlan& plan)
       : schedule_(schedule), problem_(problem), plan_(plan) {}
 
   void choose(const Tuning& tuning) {
     choose_margin();
     choose_fences(tuning);
+    // The wait shows where there is little else to do.
+    plan_.skips_rows = problem_.regime == Regime::many_rows && row_bytes_ > 2 * kib;
+    if (!problem_.strided.empty()) return;
     if (plan_.storage == Storage::streamed) {
       choose_stash();
     } else if (problem_.regime == Regime::few_rows) {
@@ -70,7 +73,7 @@ class Stager {
   void choose_stash() {
     const int room = problem_.target->shared_bytes_per_sm / plan_.blocks_per_sm;
     const int tile_bytes = stash_bytes_per_tile(schedule_, plan_);
-    if (tile_bytes == 0 || !schedule_.is_plain) return;
+    if (tile_bytes == 0 || !schedule_.is_plain || plan_.is_realigned) return;
     plan_.stashed_tiles = static_cast<int>(std::min<std::int64_t>(plan_.tiles, room / tile_bytes));
     if (plan_.stashed_tiles == 0) return;
     plan_.reasons.push_back(formatted("Shared memory keeps {} of {} from being read again.",
@@ -84,9 +87,10 @@ class Stager {
     plan_.prefetched_inputs = all_inputs;
     plan_.prefetch_distance = static_cast<int>(divide_up(bytes, row_bytes_));
     // Going first lets the loads of two rows' skip conditions overlap, and needs fewer registers.
-    plan_.prefetch = schedule_.program.skip || schedule_.program.reach || plan_.margin > 0
-                         ? Prefetch::before_loads
-                         : Prefetch::after_loads;
+    plan_.prefetch =
+        (schedule_.program.skip && plan_.skips_rows) || schedule_.program.reach || plan_.margin > 0
+            ? Prefetch::before_loads
+            : Prefetch::after_loads;
     plan_.reasons.push_back(formatted("L2 fetches {} ahead, so that loads wait less.",
                                       counted(plan_.prefetch_distance, "row")));
   }
@@ -135,9 +139,9 @@ class Stager {
 
 }  // namespace
 
-void choose_staging(const Schedule& schedule, const Problem& problem, const Tuning& tuning,
-                    KernelPlan& plan) {
-  Stager(schedule, problem, plan).choose(tuning);
+void choose_pacing(const Schedule& schedule, const Problem& problem, const Tuning& tuning,
+                   KernelPlan& plan) {
+  Pacer(schedule, problem, plan).choose(tuning);
 }
 
 }  // namespace rowjit::detail

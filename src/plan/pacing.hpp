@@ -5,7 +5,7 @@
 
 namespace rowjit::detail {
 
-void choose_staging(const Schedule& schedule, const Problem& problem, const Tuning& tuning,
-                    KernelPlan& plan);
+void choose_pacing(const Schedule& schedule, const Problem& problem, const Tuning& tuning,
+                   KernelPlan& plan);
 
 }  // namespace rowjit::detail
