@@ -23,6 +23,11 @@ constexpr std::int64_t least_seats = 8;
 constexpr std::uint32_t terms_per_batch = 8;
 constexpr std::uint32_t most_lanes = 32;
 
+// Up to so many rows, one block is done with a sum sooner than a second launch would be.
+constexpr std::int64_t most_rows_in_one_part = 32768;
+constexpr std::int64_t usual_rows_in_part = 8192;
+constexpr std::int64_t most_parts = 256;
+
 std::size_t round_up(std::int64_t bytes) { return divide_up(bytes, boundary) * boundary; }
 
 }  // namespace
@@ -35,7 +40,11 @@ ScratchLayout::ScratchLayout(const SumCounts& sums, std::int64_t rows, std::int6
   most_seats_ = std::min(rows, std::max({affordable, least_seats, heads}));
   terms_offset_ = round_up(sums.early * float_bytes);
   partials_offset_ = terms_offset_ + round_up(sums.late * rows * float_bytes);
-  bytes_ = partials_offset_ + most_seats_ * seat_bytes;
+  bytes_ = least_bytes_ = partials_offset_ + most_seats_ * seat_bytes;
+  const std::int64_t scalars = std::max(sums.early, sums.late);
+  if (scalars == 0 || rows <= most_rows_in_one_part) return;
+  parts_log2_ = std::bit_width<std::uint64_t>(std::min(rows / usual_rows_in_part, most_parts)) - 1;
+  bytes_ += (scalars << parts_log2_) * float_bytes;
 }
 
 // As many as the GPU works on at once. If the heads leave much of it idle that way, or in a last
@@ -60,7 +69,7 @@ std::int64_t ScratchLayout::partials_for_each_head(std::int64_t resident,
 
 SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scratch,
                                        const Seating& seating) const {
-  if (bytes_ > (scratch.data == nullptr ? 0 : scratch.bytes)) {
+  if (least_bytes_ > (scratch.data == nullptr ? 0 : scratch.bytes)) {
     reject("{}: this call needs {} bytes of scratch, but has {}", operation, bytes_,
            scratch.data == nullptr ? 0 : scratch.bytes);
   }
@@ -77,6 +86,7 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
   }
   return {data,
           data + terms_offset_,
+          data + least_bytes_,
           data + partials_offset_,
           rows_,
           0,
@@ -85,6 +95,7 @@ SumsParameter ScratchLayout::parameter(std::string_view operation, Scratch scrat
           static_cast<std::uint32_t>(cols_),
           static_cast<std::uint32_t>(partials),
           lanes_log2_for(partials),
+          scratch.bytes >= bytes_ ? parts_log2_ : 0,
           {}};
 }
 

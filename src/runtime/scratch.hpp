@@ -10,10 +10,14 @@
 
 namespace rowjit::detail {
 
+// After those of its sums, for the states of a call that spreads its rows over the GPU.
+constexpr std::int64_t spread_scratch_bytes = 2 << 20;
+
 // The twin of Sums in templates/rowjit/sums.cuh.
 struct SumsParameter {
   std::byte* early;
   std::byte* terms;
+  std::byte* by_part;
   std::byte* partials;
   std::int64_t all_rows;
   std::int64_t rows_before;
@@ -22,6 +26,7 @@ struct SumsParameter {
   std::uint32_t cols;
   std::uint32_t partial_count;
   std::uint32_t lanes_log2;
+  std::uint32_t parts_log2;
   std::array<std::uint32_t, max_row_levels> kept;
 };
 
@@ -53,6 +58,8 @@ class ScratchLayout {
   std::int64_t most_seats_;
   std::size_t terms_offset_;
   std::size_t partials_offset_;
+  std::uint32_t parts_log2_ = 0;
+  std::size_t least_bytes_;  // with which a call leaves its rows in one part
   std::size_t bytes_;
 };
 

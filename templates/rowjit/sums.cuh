@@ -19,6 +19,7 @@ constexpr u32 sum_piece_width = Layout<Plan>::most_loose > 0 ? 1
 struct Sums {
   float* early;     // [sum]
   float* terms;     // [sum][row]
+  float* by_part;   // [sum][part]
   f32* partials;    // [sum][partial][column]
   i64 all_rows;     // of the call
   i64 rows_before;  // those that earlier launches of the call took
@@ -27,6 +28,7 @@ struct Sums {
   u32 cols;
   u32 partial_count;  // for each sum and head
   u32 lanes_log2;     // of the threads that add up the partial sums of one column
+  u32 parts_log2;     // of the rows, as totals.cuh tells
   u32 kept[4];        // the sizes of the levels that make up the heads, from the innermost on
 
   ROWJIT_DEVICE bool is_first_launch() const { return rows_before == 0; }
@@ -52,7 +54,7 @@ template <class Plan, class Anchor, class Visit>
 ROWJIT_DEVICE void for_each_row(const Rows& rows, const Sums& sums, const Anchor& anchor,
                                 Visit visit) {
   const auto seats = static_cast<u32>(sums.seats);
-  const u32 place = Seat<Plan>::number() - Seat<Plan>::first_in_block();
+  const u32 place = Seat<Plan>::place();
   const bool is_seated = Seat<Plan>::number() < seats;
   u32 start = Seat<Plan>::first_in_block();
   u32 step = 1;

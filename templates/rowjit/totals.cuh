@@ -29,25 +29,45 @@ ROWJIT_DEVICE float block_sum(i64 count, Term term) {
   return total;
 }
 
+// One block would take too long over very many rows. A small kernel is then launched twice: with a
+// block for each part of the rows, and as usual. Only the last launch has totals to store.
+ROWJIT_DEVICE bool has_totals() { return ptx::part_count() == 1; }
+
+template <u32 Threads, u32 Batch, class Term>
+ROWJIT_DEVICE float sum_in_parts(const Sums& sums, u32 sum, i64 count, Term term) {
+  const u32 parts = 1 << sums.parts_log2;
+  float* by_part = sums.by_part + sum * parts;
+  if (parts > ptx::part_count())
+    return block_sum<Threads, 1>(parts, [&](i64 part) { return by_part[part]; });
+  const i64 begin = count * ptx::part_index() >> sums.parts_log2;
+  const i64 end = count * (ptx::part_index() + 1) >> sums.parts_log2;
+  const float total =
+      block_sum<Threads, Batch>(end - begin, [&](i64 i) { return term(begin + i); });
+  if (!has_totals() && ptx::thread_index() == 0) by_part[ptx::part_index()] = total;
+  return total;
+}
+
 // Adds up `term(row)` over this launch's rows, into sums.early.
 template <class Plan, class Anchor, class Term>
 ROWJIT_DEVICE void sum_early(const Sums& sums, u32 sum, const Rows& rows, const Anchor& anchor,
                              Term term) {
-  const float total = block_sum<small_kernel_threads<Plan>, 8>(
-      rows.count, [&](i64 row) { return term(Row<Plan>(rows, anchor, static_cast<u32>(row))); });
-  if (ptx::thread_index() == 0)
+  const float total = sum_in_parts<small_kernel_threads<Plan>, 8>(
+      sums, sum, rows.count,
+      [&](i64 row) { return term(Row<Plan>(rows, anchor, static_cast<u32>(row))); });
+  if (has_totals() && ptx::thread_index() == 0)
     sums.early[sum] = total + (sums.is_first_launch() ? 0 : sums.early[sum]);
 }
 
 template <class Plan>
 ROWJIT_DEVICE float sum_terms(const Sums& sums, u32 sum) {
-  return block_sum<small_kernel_threads<Plan>, 32>(
-      sums.all_rows, [&](i64 row) { return sums.terms[sum * sums.all_rows + row]; });
+  return sum_in_parts<small_kernel_threads<Plan>, 32>(
+      sums, sum, sums.all_rows, [&](i64 row) { return sums.terms[sum * sums.all_rows + row]; });
 }
 
 template <class T>
 ROWJIT_DEVICE void store(const Scalar<T>& scalar, float value) {
-  if (ptx::block_index() == 0 && ptx::thread_index() == 0) store_element(scalar.data, value);
+  if (has_totals() && ptx::block_index() == 0 && ptx::thread_index() == 0)
+    store_element(scalar.data, value);
 }
 
 // An output that has all the heads, each with a whole row. The partial sums of one round
@@ -143,7 +163,7 @@ ROWJIT_DEVICE void sum_partials(u32 turn, i64 columns_before, const Heads& outpu
   constexpr u32 width = sum_piece_width<Plan>;
   constexpr u32 batch = 8;
   using Piece = Packed<f32, width>;
-  if (ptx::block_index() % Plan::summed_outputs != turn) return;
+  if (!has_totals() || ptx::block_index() % Plan::summed_outputs != turn) return;
 
   const Sums& sums = output.sums;
   const i64 length = output.length();

@@ -123,6 +123,16 @@ TEST_CASE("a mean loss is summed in fp32 and rounded once", "[sums]") {
   CHECK_THAT(run(test)["total"][0], near(std::log(3), 1e-3));
 }
 
+TEST_CASE("very many rows are summed in parts", "[sums]") {
+  run({.op = "cross_entropy",
+       .shape = {33001, 2},
+       .options = {{"total", "true"}, {"dx", "true"}, {"class_weight", "true"}},
+       .scalars = {{"average", 1}}});
+  const Formula beside_columns(
+      "in x[rows, cols]\nout a = sum_rows(x)\nout b = mean_rows(max(x)) - mean_rows(min(x))");
+  run({beside_columns.op(), {33001, 2}});
+}
+
 TEST_CASE("the loss and its gradient in place, in every kind of plan", "[sums]") {
   Case test{.op = "cross_entropy",
             .shape = {7, 3001},
