@@ -29,6 +29,18 @@ void require_signature(const Operation& operation, Signature call, Signature ker
   }
 }
 
+void require_strides(const Operation& operation, const Binding& call, OperandSet in_kernel) {
+  if (call.rows() == 0) return;
+  for (const std::size_t index : (call.strided() | in_kernel) - (call.strided() & in_kernel)) {
+    const BoundOperand& bound = call.operands()[index];
+    reject(
+        "{0}: {1} has stride {2} along its last axis, but this kernel was requested {3} {1} "
+        "strided",
+        operation.name, bound.operand->name, bound.column_stride,
+        in_kernel.has(index) ? "with" : "without");
+  }
+}
+
 void require_nvrtc_for(const Target& target) {
   const Nvrtc& nvrtc = Nvrtc::instance();
   if (nvrtc.version() < target.oldest_nvrtc) {
@@ -64,8 +76,8 @@ CompiledKernel::CompiledKernel(const Spec& spec, const Services& services)
     : blueprint_(spec), attempts_{cubin_for(blueprint_, services)} {
   // The planner can only estimate what ptxas will need. A plan with pins is the caller's affair.
   Spec roomier = spec;
-  while (binary().resources.spill_bytes > 0 && spec.problem.choices == PlanChoices{} &&
-         ++roomier.problem.spills <= most_replans) {
+  while (binary().resources.spill_bytes > harmless_spill_bytes &&
+         spec.problem.choices == PlanChoices{} && ++roomier.problem.spills <= most_replans) {
     Blueprint next(roomier);
     if (next.source.text == blueprint_.source.text) continue;
     blueprint_ = std::move(next);
@@ -75,8 +87,8 @@ CompiledKernel::CompiledKernel(const Spec& spec, const Services& services)
 
 std::optional<Spec> CompiledKernel::fallback() const {
   Spec spec = blueprint_.spec;
-  if (spec.problem.choices.cluster || blueprint_.plan.cluster == 1) return std::nullopt;
-  spec.problem.max_cluster = blueprint_.plan.cluster / 2;
+  if (spec.problem.choices.cluster || blueprint_.largest_cluster() == 1) return std::nullopt;
+  spec.problem.max_cluster = blueprint_.largest_cluster() / 2;
   spec.problem.spills = 0;
   return spec;
 }
@@ -86,6 +98,7 @@ void CompiledKernel::require_operands(const Binding& binding) const {
   const Operation& operation = *spec.operation;
   require_signature(operation, binding.signature(), spec.signature);
   const Problem& problem = spec.problem;
+  require_strides(operation, binding, problem.strided);
   if (problem.least_cols != 0) {
     if (binding.cols() >= problem.least_cols && binding.cols() <= problem.cols) return;
     reject("{}: {} has {} columns, but this kernel takes {} to {}", operation.name,

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bench/candidates.hpp"
+#include "plan/planner.hpp"
 #include "rowjit/error.hpp"
 #include "support/parallel.hpp"
 
@@ -73,12 +74,12 @@ class Search {
     std::ranges::stable_sort(trials_, {}, &Trial::seconds);
   }
 
-  // None if the plan spills, or has a cluster that this GPU cannot schedule.
+  // None if the plan spills much, or has a cluster that this GPU cannot schedule.
   std::optional<Kernel> build(const PlanChoices& plan, const Checker& checker) const {
     Request request = workload_.request();
     request.plan = plan;
     Kernel kernel = runtime_.kernel(request);
-    if (kernel.resources().spill_bytes > 0) return std::nullopt;
+    if (kernel.resources().spill_bytes > detail::harmless_spill_bytes) return std::nullopt;
     try {
       checker.gpu.make_current();
       checker.sample.verify(kernel);
