@@ -7,6 +7,7 @@
 #include "bench/random_input.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
+#include "support/text.hpp"
 
 namespace rowjit::tools {
 namespace {
@@ -54,6 +55,22 @@ std::set<std::string> outputs_of_lone_rows(const Dimensions& dimensions) {
 
 bool has_rows(const Operand& operand) { return detail::varies_by_row(operand.extent); }
 
+bool is_strided(const Request& request, const Operand& operand) {
+  return std::ranges::count(request.strided, operand.name) != 0;
+}
+
+// A strided matrix lies with its last axis outermost.
+Shape strides_across(const Shape& shape) {
+  Shape strides(shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size() - 1; axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  strides.back() = stride;
+  return strides;
+}
+
 // How many elements past a boundary a tensor starts, so that the tensors are of the wanted class.
 std::size_t offset_for(const Request& request, const Operand& operand, bool is_first) {
   if (operand.extent != Extent::matrix) return 0;
@@ -67,13 +84,19 @@ Request Workload::request_of(const Gpu& gpu, const KernelChoice& choice) {
   Request request = choice.request;
   if (request.arch.empty()) request.arch = gpu.arch();
   request.rows = Dimensions(choice).rows();
+  if (!request.strided.empty() && request.rows == 1)
+    detail::reject("strided matrices are measured with their rows side by side, so give several");
   return request;
 }
 
 Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
     : gpu_(gpu), choice_(choice), dimensions_(choice), variant_(choice.variant()) {
   for (const auto& [name, size] : dimensions_.named_sizes())
-    variant_ += formatted("{}{}={}", variant_.empty() ? "" : ",", name, size);
+    add_to_variant(name, std::to_string(size));
+  if (!choice.request.strided.empty())
+    add_to_variant("strided", detail::join(choice.request.strided, "+"));
+  if (choice.request.max_cols > choice.request.cols)
+    add_to_variant("max_cols", std::to_string(choice.request.max_cols));
   Request& request = choice_.request = request_of(gpu, choice);
   const std::int64_t row_bytes = dimensions_.row_bytes();
   if (use == Use::timing && *request.rows < large_bytes / row_bytes) {
@@ -88,8 +111,7 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
   for (int batch = 0; batch < batches_; ++batch) {
     std::vector<Argument>& arguments = arguments_.emplace_back();
     for (const Tensor& tensor : tensors_) {
-      arguments.push_back({tensor.operand.name, View{part_of(tensor, batch).data(),
-                                                     *tensor.operand.dtype, tensor.shape}});
+      arguments.push_back({tensor.operand.name, tensor.view_at(part_of(tensor, batch).data())});
     }
     choice_.append_scalars(arguments);
     if (batch == 0) {
@@ -100,14 +122,20 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
   }
 }
 
+void Workload::add_to_variant(const std::string& name, const std::string& value) {
+  variant_ += formatted("{}{}={}", variant_.empty() ? "" : ",", name, value);
+}
+
 void Workload::add_tensor(const Operand& operand) {
   const Shape shape = dimensions_.shape_of(operand);
   const DType dtype = operand.dtype.value();
   const std::int64_t count = element_count(shape) * (has_rows(operand) ? batches_ : 1);
   const std::size_t offset = offset_for(request(), operand, tensors_.empty()) * size_of(dtype);
   const DeviceMemory memory = gpu_.allocate(count * size_of(dtype) + offset);
-  const Tensor& tensor = tensors_.emplace_back(
-      Tensor{operand, shape, element_count(shape) * size_of(dtype), memory, memory.get() + offset});
+  const Shape strides = is_strided(request(), operand) ? strides_across(shape) : Shape{};
+  const Tensor& tensor =
+      tensors_.emplace_back(Tensor{operand, shape, strides, element_count(shape) * size_of(dtype),
+                                   memory, memory.get() + offset});
   if (operand.role == Role::output) return;
   gpu_.upload_repeated({tensor.data, count * size_of(dtype)}, pattern_for(tensor, count).bytes);
 }
@@ -179,16 +207,16 @@ void Workload::verify(const Kernel& kernel) const {
   const std::int64_t samples = *sample.request.rows;
   if (samples == rows) return verify_batch();
   const std::set<std::string> outputs = outputs_of_lone_rows(dimensions_);
-  HostCopies tables;
+  HostCopies wholes;
   for (const Tensor& tensor : tensors_) {
-    if (detail::is_table(tensor.operand))
-      tables.emplace(tensor.operand.name, download(tensor, tensor.shape, 0));
+    if (detail::is_table(tensor.operand) || !tensor.strides.empty())
+      wholes.emplace(tensor.operand.name, download(tensor, tensor.shape, 0));
   }
-  if (!tables.empty() || scratch_bytes(request().op, arguments_.front()) > 0) {
+  if (!wholes.empty() || scratch_bytes(request().op, arguments_.front()) > 0) {
     Workload(gpu_, sample, Use::checking).verify(kernel);
   }
   for (std::int64_t i = 0; i < samples && !outputs.empty(); ++i) {
-    verify_row((rows - 1) * i / (samples - 1), tables, outputs);
+    verify_row((rows - 1) * i / (samples - 1), wholes, outputs);
   }
 }
 
@@ -203,13 +231,13 @@ void Workload::verify_batch() const {
   std::vector<Argument> arguments;
   for (const Tensor& tensor : tensors_) {
     HostTensor& copy = copies.emplace_back(download(tensor, tensor.shape, 0));
-    arguments.push_back({tensor.operand.name, View{copy.bytes.data(), copy.dtype, copy.shape}});
+    arguments.push_back({tensor.operand.name, tensor.view_at(copy.bytes.data())});
   }
   choice_.append_scalars(arguments);
   for (const OutputCheck& result : check(request().op, arguments)) require_match(result);
 }
 
-void Workload::verify_row(std::int64_t row, HostCopies& tables,
+void Workload::verify_row(std::int64_t row, HostCopies& wholes,
                           const std::set<std::string>& outputs) const {
   std::list<HostTensor> copies;
   std::vector<Argument> arguments;
@@ -217,8 +245,11 @@ void Workload::verify_row(std::int64_t row, HostCopies& tables,
     const std::string& name = tensor.operand.name;
     const auto [shape, strides, offset] = dimensions_.window_of(tensor.operand, row);
     const DType dtype = *tensor.operand.dtype;
-    if (tables.contains(name)) {
-      std::byte* data = tables.at(name).bytes.data() + offset * size_of(dtype);
+    if (!tensor.strides.empty()) {
+      std::byte* data = wholes.at(name).bytes.data() + offset / shape.back() * size_of(dtype);
+      arguments.push_back({name, View{data, dtype, shape, tensor.strides}});
+    } else if (wholes.contains(name)) {
+      std::byte* data = wholes.at(name).bytes.data() + offset * size_of(dtype);
       arguments.push_back({name, View{data, dtype, shape, strides}});
     } else {
       HostTensor& copy = copies.emplace_back(download(tensor, shape, offset));

@@ -19,7 +19,7 @@ class Workload {
   enum class Use { timing, checking };
 
   // Without a row count, x has 1 GiB. A number with no default and no value is 1, or the row length
-  // if it is an integer.
+  // if it is an integer. A range is measured at its first width.
   Workload(const Gpu& gpu, const KernelChoice& choice, Use use = Use::timing);
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
@@ -55,19 +55,23 @@ class Workload {
   struct Tensor {
     Operand operand;
     Shape shape;        // of one batch
+    Shape strides;      // empty if it is contiguous
     std::size_t bytes;  // of one batch
     DeviceMemory memory;
     std::byte* data;
+
+    View view_at(std::byte* start) const { return {start, *operand.dtype, shape, strides}; }
   };
 
   using HostCopies = std::map<std::string, HostTensor>;
 
+  void add_to_variant(const std::string& name, const std::string& value);
   void add_tensor(const Operand& operand);
   HostTensor pattern_for(const Tensor& input, std::int64_t count) const;
   std::span<std::byte> part_of(const Tensor& tensor, int call) const;
   HostTensor download(const Tensor& tensor, const Shape& shape, std::int64_t offset) const;
   void verify_batch() const;
-  void verify_row(std::int64_t row, HostCopies& tables, const std::set<std::string>& outputs) const;
+  void verify_row(std::int64_t row, HostCopies& wholes, const std::set<std::string>& outputs) const;
   void require_match(const OutputCheck& result) const;
 
   const Gpu& gpu_;

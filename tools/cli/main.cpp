@@ -53,7 +53,8 @@ void add_operation(CLI::App& command, KernelOptions& kernel, const std::string& 
 void add_shape(CLI::App& command, KernelOptions& kernel, bool takes_lists,
                const std::string& rows_help) {
   const std::string more = takes_lists ? "; takes a list" : "";
-  add_list(command, "--cols", kernel.cols, "N", "The length of a row" + more)
+  add_list(command, "--cols", kernel.cols, "N",
+           "The length of a row, or a range of lengths as A..B" + more)
       ->allow_extra_args(takes_lists);
   add_list(command, "--dtype", kernel.dtypes, "T", "The dtype of x: f32, f16 or bf16" + more)
       ->allow_extra_args(takes_lists);
@@ -61,6 +62,9 @@ void add_shape(CLI::App& command, KernelOptions& kernel, bool takes_lists,
   add_text(
       command, "--alignment", kernel.alignment, "CLASS",
       "aligned, shifted or unaligned (default: that of contiguous tensors; for precompile, all)");
+  add_list(command, "--strided", kernel.strided, "NAME",
+           "The matrices whose last axis has another stride than 1")
+      ->allow_extra_args(false);
   add_text(command, "--arch", kernel.arch, "ARCH",
            "The GPU's architecture, such as sm_80, sm_90, sm_100a or 12.0 (default: sm_90a; for "
            "bench and tune, the GPU's own)");

@@ -8,6 +8,7 @@
 #include "cli/kernel_json.hpp"
 #include "cli/print.hpp"
 #include "rowjit/tuning.hpp"
+#include "runtime/tuned_plan.hpp"
 #include "support/errors.hpp"
 
 namespace rowjit::tools {
@@ -18,17 +19,22 @@ using Json = nlohmann::ordered_json;
 // A smaller gain may be noise, and would keep a later release's better default from being used.
 constexpr double least_gain = 0.005;
 
-// A pinned or invariant kernel runs as it is, so a tuned plan would never be used for it.
 std::vector<KernelChoice> kernels_to_tune(const KernelOptions& options) {
   std::vector<KernelChoice> kernels = listed_kernels(options);
   const auto fixed = std::erase_if(kernels, [](const KernelChoice& kernel) {
-    return kernel.request.plan != PlanChoices{} || kernel.request.batch_invariant;
+    const Request& request = kernel.request;
+    return request.max_cols > request.cols || !detail::can_be_tuned(detail::Spec::of(request));
   });
   if (fixed > 0 && kernels.empty()) {
-    detail::reject("tune picks the plan, so it takes no pins and no batch-invariant kernel");
+    detail::reject(
+        "tune picks the plan for one width of contiguous rows, so it takes no pins, no range, "
+        "nothing strided and no batch-invariant kernel");
   }
-  if (fixed > 0)
-    print(stderr, "note: skipping the kernels that have pins or are batch invariant\n");
+  if (fixed > 0) {
+    print(stderr,
+          "note: skipping the kernels that have pins, a range or strided matrices, or are batch "
+          "invariant\n");
+  }
   for (const KernelChoice& kernel : kernels) {
     if (kernel.request.rows == 0) detail::reject("tune needs at least one row");
     // These throw now, before any work is done.
