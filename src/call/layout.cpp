@@ -5,7 +5,7 @@
 namespace rowjit::detail {
 namespace {
 
-constexpr std::uintptr_t vector_bytes = 16;
+constexpr std::uintptr_t widest_access = 16;
 
 class WordWriter {
  public:
@@ -20,7 +20,7 @@ class WordWriter {
   template <class AnyView>
   void add_view(std::uint64_t label, const AnyView& view) {
     const auto address = reinterpret_cast<std::uintptr_t>(view.data);
-    const std::uint64_t place = address == 0 ? vector_bytes : address % vector_bytes;
+    const std::uint64_t place = address == 0 ? widest_access : address % widest_access;
     add(label | place << 16 | static_cast<std::uint64_t>(view.dtype) << 24 |
         view.shape.size() << 32 | view.strides.size() << 40);
     for (const std::int64_t size : view.shape) add(size);

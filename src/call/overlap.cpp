@@ -10,13 +10,13 @@
 namespace rowjit::detail {
 namespace {
 
-std::int64_t row_length(const Binding& binding, std::size_t index) {
+std::int64_t columns_of(const Binding& binding, std::size_t index) {
   return binding.row_length(*binding.operands()[index].operand);
 }
 
 // How many elements at the start of a row are neighbours in memory.
 std::int64_t run_length(const Binding& binding, std::size_t index) {
-  return binding.strided().has(index) ? 1 : row_length(binding, index);
+  return binding.strided().has(index) ? 1 : columns_of(binding, index);
 }
 
 // The axes along which such runs lie, a table's own among them.
@@ -31,7 +31,7 @@ class Steps {
     const BoundOperand& bound = binding.operands()[index];
     for (const RowAxis& axis : binding.axes()) add({axis.size, axis.strides[index]});
     add({bound.entries, bound.entry_stride});
-    if (binding.strided().has(index)) add({row_length(binding, index), bound.column_stride});
+    if (binding.strided().has(index)) add({columns_of(binding, index), bound.column_stride});
   }
 
   const Step* begin() const { return steps_.data(); }
@@ -96,7 +96,7 @@ bool is_in_place(const Binding& binding, std::size_t output, std::size_t input) 
   return b.operand->role == Role::input && a.data == b.data &&
          a.operand->extent == Extent::matrix && b.operand->extent == Extent::matrix &&
          !is_table(*a.operand) && !is_table(*b.operand) &&
-         row_length(binding, output) == row_length(binding, input) &&
+         columns_of(binding, output) == columns_of(binding, input) &&
          a.element_bytes == b.element_bytes && a.column_stride == b.column_stride &&
          std::ranges::all_of(binding.axes(), [&](const RowAxis& axis) {
            return axis.strides[output] == axis.strides[input];

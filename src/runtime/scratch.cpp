@@ -26,7 +26,7 @@ constexpr std::uint32_t most_lanes = 32;
 // Up to so many rows, one block is done with a sum sooner than a second launch would be.
 constexpr std::int64_t most_rows_in_one_part = 32768;
 constexpr std::int64_t usual_rows_in_part = 8192;
-constexpr std::int64_t most_parts = 256;
+constexpr std::int64_t most_row_parts = 256;
 
 std::size_t round_up(std::int64_t bytes) { return divide_up(bytes, boundary) * boundary; }
 
@@ -43,7 +43,8 @@ ScratchLayout::ScratchLayout(const SumCounts& sums, std::int64_t rows, std::int6
   bytes_ = least_bytes_ = partials_offset_ + most_seats_ * seat_bytes;
   const std::int64_t scalars = std::max(sums.early, sums.late);
   if (scalars == 0 || rows <= most_rows_in_one_part) return;
-  parts_log2_ = std::bit_width<std::uint64_t>(std::min(rows / usual_rows_in_part, most_parts)) - 1;
+  parts_log2_ =
+      std::bit_width<std::uint64_t>(std::min(rows / usual_rows_in_part, most_row_parts)) - 1;
   bytes_ += (scalars << parts_log2_) * float_bytes;
 }
 

@@ -44,7 +44,7 @@ ROWJIT_DEVICE auto fetch(const At& at, Read read) {
 // should have at least `Share` of its `Items`.
 template <class Plan, u32 Items, u32 Share>
 struct Teams {
-  static constexpr u32 most_lanes(u32 lanes) {
+  static ROWJIT_DEVICE constexpr u32 most_lanes(u32 lanes) {
     return lanes == 1 || (lanes <= Plan::threads_per_row && lanes * Share <= Items)
                ? lanes
                : most_lanes(lanes / 2);

@@ -6,7 +6,7 @@
 
 namespace rowjit::device {
 
-constexpr u32 smaller(u32 a, u32 b) { return a < b ? a : b; }
+ROWJIT_DEVICE constexpr u32 smaller(u32 a, u32 b) { return a < b ? a : b; }
 
 // Where a thread stands in the grid. A seat is the threads that take a row together.
 template <class Plan>

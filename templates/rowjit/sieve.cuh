@@ -13,7 +13,7 @@
 
 namespace rowjit::device {
 
-constexpr u32 power_of_two_within(u32 limit) {
+ROWJIT_DEVICE constexpr u32 power_of_two_within(u32 limit) {
   return limit == 1 ? 1 : 2 * power_of_two_within(limit / 2);
 }
 
@@ -124,7 +124,7 @@ class Sieve {
   static constexpr u32 in_flight = power_of_two_within(Plan::vectors_per_thread);
 
   // The select takes four maxima at a time, and a vector may give eight.
-  static constexpr u32 padded(u32 count) { return (count + 7) / 8 * 8; }
+  static ROWJIT_DEVICE constexpr u32 padded(u32 count) { return (count + 7) / 8 * 8; }
 
   // src/plan/sieve.cpp has its host twin.
   static constexpr u32 first_count =

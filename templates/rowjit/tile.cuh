@@ -65,7 +65,7 @@ struct Layout {
                                                                        : 0;
   static constexpr u32 loose_per_thread = (most_loose + step - 1) / step;
 
-  static constexpr u32 tiles_for(u32 cols) {
+  static ROWJIT_DEVICE constexpr u32 tiles_for(u32 cols) {
     if (Plan::in_slabs) return (cols - 1) / width / tile_vectors + 1;
     return cols < width ? 1 : (cols / width - 1) / tile_vectors + 1;
   }
@@ -341,7 +341,7 @@ struct Tile {
 
   // Whether this vector of every thread is sure to lie within the body. That is known when
   // compiling, so only the slots that can overhang the last tile pay for a test.
-  static constexpr bool is_inside(u32 index) {
+  static ROWJIT_DEVICE constexpr bool is_inside(u32 index) {
     const u32 last = (Sizes::threads - 1) * Sizes::thread_step + index * Sizes::step;
     return (Sizes::tiles - 1) * Sizes::tile_vectors + last < Sizes::least_vectors;
   }

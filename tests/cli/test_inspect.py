@@ -19,12 +19,22 @@ def test_help(cli, command):
 
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
-def test_nvcc_compiles_the_source(cli):
-    cli("source", *KERNEL, "-o", "softmax.cu")
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "softmax --cols 131072",
+        "rms_norm_backward --cols 96 --strided x,dx",
+        "rms_norm_backward --cols 4000001 --rows 1",
+        "layer_norm --cols 1500..3000 --alignment unaligned",
+        "topk --cols 4000000 --rows 1 --set k=50",
+    ],
+)
+def test_nvcc_compiles_the_source(cli, kernel):
+    cli("source", *kernel.split(), "--dtype", "bf16", "-o", "kernel.cu")
     templates = Path(__file__).parents[2] / "templates"
-    command = ["nvcc", "-std=c++20", "-arch=sm_90a", "-I", templates, "-cubin", "softmax.cu"]
+    command = ["nvcc", "-std=c++20", "-arch=sm_90a", "-I", templates, "-cubin", "kernel.cu"]
     subprocess.run(command, cwd=cli.folder, check=True)
-    assert b"rowjit_softmax" in (cli.folder / "softmax.cubin").read_bytes()
+    assert f"rowjit_{kernel.split()[0]}".encode() in (cli.folder / "kernel.cubin").read_bytes()
 
 
 @pytest.mark.parametrize("is_invariant", [False, True])
