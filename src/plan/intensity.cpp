@@ -38,6 +38,10 @@ int instructions_per_column(const Schedule& schedule) {
 
 bool is_long_winded(const Schedule& schedule) { return instructions_per_column(schedule) >= 29; }
 
+bool is_very_long_winded(const Schedule& schedule) {
+  return instructions_per_column(schedule) >= 48;
+}
+
 double instructions_per_byte(const Schedule& schedule) {
   const std::vector<Operand>& operands = schedule.program.operands;
   double bytes = 0;

@@ -14,4 +14,7 @@ double instructions_per_byte(const Schedule& schedule);
 // Whether one vector is work enough to hide latency. Several at once would only take registers.
 bool is_long_winded(const Schedule& schedule);
 
+// As with a tanh or several logarithms for each column, where ptxas keeps many values in flight.
+bool is_very_long_winded(const Schedule& schedule);
+
 }  // namespace rowjit::detail

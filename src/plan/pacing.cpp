@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "plan/domains.hpp"
+#include "plan/intensity.hpp"
 #include "plan/shared_memory.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/arithmetic.hpp"
@@ -63,7 +64,10 @@ class Pacer {
   void choose_fences(const Tuning& tuning) {
     const bool is_long = plan_.vectors_per_thread > 8;
     const int with_margin = tuning.fenced_with_margin * (is_long ? 2 : 1);
+    const bool is_crowded = is_very_long_winded(schedule_) && plan_.vector_width == 8 &&
+                            (is_long || plan_.alignment != Alignment::aligned);
     const int usual = plan_.margin > 0                     ? with_margin
+                      : is_crowded                         ? 2
                       : is_long && plan_.vector_width == 4 ? 16
                       : is_long                            ? 8
                                                            : 4;

@@ -404,7 +404,19 @@ class RowPlanner {
   // A kernel that sums columns has enough as it is.
   int registers_to_realign() const {
     if (!plan_.is_realigned || cost_.sum_bytes > 0) return 0;
-    return plan_.storage == Storage::streamed ? 16 : 8;
+    if (plan_.storage == Storage::streamed) return 16;
+    // A tile's results all wait for their store, and may be wider than its inputs.
+    return 8 + plan_.vectors_per_thread * std::max(0, vector_bytes / 4 - cost_.registers);
+  }
+
+  // These kernels spill badly in 64 registers, however little of the row they hold.
+  int least_registers() const {
+    const auto stored = program_.outputs_with(Extent::matrix).size();
+    const bool is_irregular =
+        plan_.storage == Storage::streamed || plan_.alignment != Alignment::aligned;
+    const bool needs_room = (stored > 0 && is_very_long_winded(schedule_)) ||
+                            (stored > 1 && is_irregular && is_long_winded(schedule_));
+    return needs_room ? 72 : 0;
   }
 
   void choose_register_budget() {
@@ -416,8 +428,9 @@ class RowPlanner {
     // The working registers have room for one per-column vector on its way, but not for two.
     const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
     const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
-    const int wanted = row_registers + column_registers + registers_to_realign() +
-                       tuning_.working_registers + registers_for(shortfalls_);
+    const int usual =
+        row_registers + column_registers + registers_to_realign() + tuning_.working_registers;
+    const int wanted = std::max(usual, least_registers()) + registers_for(shortfalls_);
     const std::int64_t sum_bytes = column_sum_bytes(schedule_, plan_);
     const int with_sums = blocks_with_room(schedule_, plan_, target);
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(

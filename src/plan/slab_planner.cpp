@@ -27,7 +27,7 @@ constexpr int usual_row_registers = 32;
 constexpr int working_registers = 32;
 
 // A thread takes this many if that saves its row a cluster.
-constexpr int most_row_registers = 48;
+constexpr int stretched_row_registers = 48;
 
 // Copying takes about so many more, when no row is at work.
 constexpr int copying_registers = 24;
@@ -133,7 +133,7 @@ class SlabPlanner {
     most_vectors_ = vectors_in(usual_row_registers);
     if (fit(rows, usual_block, 1)) return true;
     if (!must_hold) return false;
-    most_vectors_ = vectors_in(is_across() ? most_row_registers : usual_row_registers);
+    most_vectors_ = vectors_in(is_across() ? stretched_row_registers : usual_row_registers);
     if (fit(rows, usual_block, 1)) return true;
     most_vectors_ = vectors_in(usual_row_registers);
     return fit(rows, usual_block, cluster) || fit(rows, 2 * usual_block, cluster) ||
@@ -231,7 +231,9 @@ class SlabPlanner {
     const int for_row = std::max(
         plan_.vectors_per_thread * cost_.registers + loose * cost_.matrices, copying_registers);
     const bool has_more_at_hand = cost_.column_registers > (cost_.matrices > 1 ? 0 : 8);
-    const int for_work = working_registers + (is_long_winded(schedule_) ? 8 : 0) +
+    const bool quantizes = std::ranges::any_of(
+        plan_.slabs.panels, [&](std::size_t operand) { return bytes_of(operand) == 1; });
+    const int for_work = working_registers + (is_long_winded(schedule_) || quantizes ? 8 : 0) +
                          (has_more_at_hand ? 8 : 0) + (is_held() ? 0 : 16);
     const int registers = for_row + for_sums + for_work + 16 * problem_.spills;
     const int with_room = target.shared_bytes_per_sm / (plan_.slabs.usual_bytes + static_bytes());

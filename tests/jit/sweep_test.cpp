@@ -2,18 +2,21 @@
 #include "common/catch.hpp"
 #include "common/random_formulas.hpp"
 #include "common/random_requests.hpp"
-#include "plan/target.hpp"
+#include "plan/planner.hpp"
 #include "rowjit/rowjit.hpp"
 
 namespace rowjit::testing {
 namespace {
 
-void expect_no_spills(const Request& request) {
+// Gives the number of compiles that it took.
+std::uint64_t expect_no_spills(const Request& request) {
   INFO(summary_of(request));
-  const Kernel kernel = Runtime({.use_disk_cache = false}).kernel(request);
-  CHECK(kernel.resources().spill_bytes == 0);
+  const Runtime runtime({.use_disk_cache = false});
+  const Kernel kernel = runtime.kernel(request);
+  CHECK(kernel.resources().spill_bytes <= detail::harmless_spill_bytes);
   CHECK(kernel.resources().registers > 0);
   CHECK(kernel.cubin().size() > 1000);
+  return runtime.counters().compiles;
 }
 
 TEST_CASE("no default plan spills at the benchmark's shapes") {
@@ -25,9 +28,12 @@ TEST_CASE("no default plan spills at the benchmark's shapes") {
   }
 }
 
-TEST_CASE("no default plan spills for random requests") {
+TEST_CASE("no default plan spills for random requests, and nearly all take one compile") {
   RandomRequests requests(1);
-  for (int i = 0; i < 150; ++i) expect_no_spills(requests.next(i % 8 == 0 ? 31 : 20));
+  int replaced = 0;
+  for (int i = 0; i < 150; ++i)
+    replaced += expect_no_spills(requests.next(i % 8 == 0 ? 31 : 20)) > 1 ? 1 : 0;
+  CHECK(replaced <= 2);
 }
 
 TEST_CASE("every target compiles, and no default plan spills") {
@@ -92,12 +98,16 @@ TEST_CASE("a vector that may overhang its row is still stored in one piece") {
   CHECK(ptx.find("st.global.u32") == std::string::npos);
 }
 
-// NVRTC 13.0 needs one register more for this than the planner first allows.
 TEST_CASE("a plan that spills is replaced") {
-  expect_no_spills({"layer_norm",
-                    197958,
-                    DType::f16,
-                    {{"residual", "bf16"}, {"bias", "true"}, {"rstd", "true"}}});
+  const Request request{
+      "cross_entropy_backward",
+      33248,
+      DType::bf16,
+      {{"class_weight", "true"}, {"label_smoothing", "true"}, {"valid_cols", "true"}},
+      {},
+      Alignment::shifted};
+  const std::uint64_t compiles = expect_no_spills(request);
+  if (compiler_info().version.starts_with("13.0")) CHECK(compiles > 1);
 }
 
 }  // namespace

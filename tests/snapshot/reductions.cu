@@ -20,7 +20,7 @@ struct Plan : PlainPlan {
   static constexpr u32 summed_outputs = 1;
 };
 
-// Runs first, in one block.
+// Runs first, and sums what all rows need.
 extern "C" __global__ void __launch_bounds__(small_kernel_threads<Plan>)
 rowjit_reductions_before(Rows rows,
                          Matrix<const bf16> x_,
