@@ -1,6 +1,7 @@
 #include "runtime/kernel_store.hpp"
 
 #include "runtime/checked_call.hpp"
+#include "support/format.hpp"
 
 namespace rowjit::detail {
 
@@ -23,6 +24,27 @@ void KernelStore::run(const Operation& operation, const Given& given, Stream str
   };
   if (services_->settings.batch_invariant) return launch(call.spec().invariant(binding));
   launch(call.spec());
+}
+
+bool KernelStore::lacks(const Operation& operation, const Given& given) {
+  const Settings& settings = services_->settings;
+  if (!settings.cache_only) return false;
+  const CheckedCall call(operation, given);
+  const Binding& binding = call.binding();
+  if (binding.is_idle()) return false;
+  const CallSpec exact = settings.batch_invariant ? call.spec().invariant(binding) : call.spec();
+  return lacked_.get(exact, [&] {
+    const CallSpec ranged = exact.in_range(binding.rows());
+    const bool has_range = settings.width_ranges.value_or(true) && has_kernel(ranged);
+    if (is_cached(exact) || (has_range && is_cached(ranged))) return false;
+    const Spec spec = exact.whole().on(current_target());
+    services_->record(spec);
+    services_->reporter.warn(
+        formatted("{}: this call goes a slower way, since the cache lacks its kernel. Add to the "
+                  "manifest: {}",
+                  operation.name, services_->manifests->entry_for(spec)));
+    return true;
+  });
 }
 
 const Launcher& KernelStore::offer_to_calls(const CallSpec& spec) {

@@ -25,6 +25,10 @@ class KernelStore {
   // Checks a call, finds the kernel that suits it and queues that.
   void run(const Operation& operation, const Given& given, Stream stream);
 
+  // Whether cache-only mode would refuse this call, for a caller that has a slower way. A manifest
+  // of an earlier release lists only the kernels of that way. Warns once for each kernel.
+  bool lacks(const Operation& operation, const Given& given);
+
   // From now on, calls find this kernel before they think of another.
   const Launcher& offer_to_calls(const CallSpec& spec);
 
@@ -39,6 +43,7 @@ class KernelStore {
 
   // Spares a warm call the lock above, and the comparing of a whole Spec.
   GrowingTable<CallSpec, const Launcher*> called_;
+  GrowingTable<CallSpec, bool> lacked_;
   WidthHistory history_;
 };
 

@@ -52,6 +52,28 @@ def test_a_recorded_model_is_served_with_no_compiler(tmp_path):
     image.chmod(0o755)
 
 
+@pytest.mark.gpu
+def test_a_manifest_with_no_strided_or_unsorted_kernel_still_serves(tmp_path):
+    softmax = {"op": "softmax", "cols": 24, "dtype": "f32", "alignment": "aligned"}
+    manifest = tmp_path / "kernels.json"
+    manifest.write_text(json.dumps([softmax, {**softmax, "op": "topk", "options": {"k": 4}}]))
+    python("-m", "rowjit", "precompile", manifest, ROWJIT_CACHE_DIR=tmp_path / "built")
+    program = """
+import os, torch, rowjit.torch as rj
+os.dup2(1, 2)
+x = torch.randn(5, 24, 64, device="cuda")
+rows = x.mT.contiguous()
+for _ in range(2):
+    torch.testing.assert_close(rj.softmax(x, 1), x.softmax(1))
+    assert torch.equal(rj.topk(rows, 4, sorted=False).values, rows.topk(4).values)
+"""
+    output = python("-c", program, ROWJIT_CACHE_DIR=tmp_path / "built", ROWJIT_CACHE_ONLY=1)
+    warnings = [line for line in output.splitlines() if "a slower way" in line]
+    assert len(warnings) == 2
+    assert '"strided":["x","y"]' in warnings[0]
+    assert '"unsorted"' in warnings[1]
+
+
 def test_counters_start_at_zero():
     assert "hits=0, misses=0, compiles=0" in python("-c", "import rowjit; print(rowjit.counters())")
 

@@ -73,6 +73,7 @@ class Call {
     }
     const OperandSet copied = strided_.empty() || can_read_across() ? OperandSet() : strided_;
     for (const std::size_t index : copied) use_dense_copy(index);
+    sort_if_kernel_is_lacking();
     const nb::object scratch = make_scratch(made);
     launch(operation_.operation, given_, device_);
     for (const std::size_t index : copied& made)
@@ -116,7 +117,15 @@ class Call {
   }
 
   bool can_read_across() const {
-    return !is_batch_invariant() && detail::is_read_across(operation_.operation, given_);
+    return !is_batch_invariant() && detail::is_read_across(operation_.operation, given_) &&
+           !lacks_kernel(operation_.operation, given_, device_);
+  }
+
+  // Sorted winners will do for a call that takes them in any order.
+  void sort_if_kernel_is_lacking() {
+    const std::optional<std::size_t> unsorted = operation_.unsorted;
+    if (unsorted && inputs_[*unsorted] && lacks_kernel(operation_.operation, given_, device_))
+      given_.set(*unsorted, std::int64_t{0});
   }
 
   void use_dense_copy(std::size_t index) {

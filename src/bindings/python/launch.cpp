@@ -41,6 +41,11 @@ bool can_run_on(DLDevice device) {
   return device.device_type == kDLCUDA || (device.device_type == kDLCPU && uses_reference);
 }
 
+bool lacks_kernel(const detail::Operation& operation, const detail::Given& given, DLDevice device) {
+  return device.device_type == kDLCUDA &&
+         detail::KernelStore::of(current_runtime()).lacks(operation, given);
+}
+
 void launch(const detail::Operation& operation, const detail::Given& given, DLDevice device) {
   if (device.device_type == kDLCPU) {
     const nb::gil_scoped_release released;

@@ -11,6 +11,7 @@ const Runtime& current_runtime();
 bool is_batch_invariant();
 
 bool can_run_on(DLDevice device);
+bool lacks_kernel(const detail::Operation& operation, const detail::Given& given, DLDevice device);
 
 // Queues the call on PyTorch's current stream, or interprets it if it is on the CPU.
 void launch(const detail::Operation& operation, const detail::Given& given, DLDevice device);

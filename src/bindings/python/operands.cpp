@@ -25,6 +25,7 @@ NativeOperation::NativeOperation(const detail::Operation& operation)
     : Contract(detail::contract_of(operation)) {
   for (const Operand& each : operation.operands) {
     if (detail::is_table(each)) tables.add(names.size());
+    if (operation.formula == nullptr && each.name == "unsorted") unsorted = names.size();
     names.push_back(Torch::interned(each.name.c_str()));
   }
   if (backward != nullptr) native_backward = &with_id(backward->id());

@@ -24,6 +24,7 @@ struct NativeOperation : detail::Contract {
 
   std::vector<nb::object> names;  // of the operands, interned
   OperandSet tables;
+  std::optional<std::size_t> unsorted;  // that switch, in top-k
   const NativeOperation* native_backward = nullptr;
 
   // The package sets these.
