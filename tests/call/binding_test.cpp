@@ -94,7 +94,8 @@ TEST_CASE("a wrong operand is named") {
   };
   CHECK(with_y(at(1024, {2, 7})) == "softmax: y has 7 columns, x has 8");
   CHECK_THAT(with_y(at(1024, {3, 8})), containing("y has shape (3, 8); for x of shape (2, 8)"));
-  CHECK_THAT(with_y(at(1024, {2, 8}, {1, 2})), containing("y has stride 2 along its last axis"));
+  CHECK_THAT(error_of("rms_norm", {{"x", x}, {"y", y}, {"weight", at(2048, {8}, {2})}}),
+             containing("weight has stride 2 along its last axis"));
   CHECK_THAT(with_y(at(1024, {2, 8}, {1})), containing("but strides (1)"));
   CHECK_THAT(with_y(at(1024, {2, 8}, {}, DType::i32)), containing("y is i32"));
   CHECK_THAT(with_y(at(1026, {2, 8})), containing("not a multiple of its element size"));

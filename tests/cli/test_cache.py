@@ -24,7 +24,7 @@ def test_verify_prune_and_clear(cli):
     assert verdict.returncode == 1
     assert entry.name in verdict.stdout
     assert "removed 1 file" in cli("cache", "prune")
-    assert "2 sound, 0 damaged" in cli("cache", "verify")
+    assert "4 sound, 0 damaged" in cli("cache", "verify")
     cli("cache", "clear")
     assert [path.name for path in cli.cache.iterdir()] == ["notes.txt"]
 
@@ -68,7 +68,7 @@ def test_the_install_and_the_cache_can_move(warm):
     moved.mkdir()
     program = shutil.copy(os.environ["ROWJIT_CLI"], moved)
     warm.set(ROWJIT_CACHE_DIR=warm.cache.rename(moved / "kernels"), ROWJIT_LOG=1)
-    result = warm.run("explain", *KERNEL, program=program)
+    result = warm.run("explain", *KERNEL, "--rows", 1, program=program)
     assert result.returncode == 0
     assert "read sum" in result.stderr
     assert "compiled" not in result.stderr

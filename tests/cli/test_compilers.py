@@ -106,7 +106,7 @@ def test_a_graph_takes_dependent_launches_only_if_its_driver_can(
 ):
     host.set(ROWJIT_NVRTC=both[0], MOCK_DRIVER_VERSION=driver, MOCK_CAPTURING=capturing)
     host.write("total.row", "in x[rows, cols]\nout y = sum_rows(x)")
-    report = host.client("depend op=total.row")
+    report = host.client("depend op=total.row rows=200")
     assert (report.launches, report.steps[0]["dependent"]) == (2, dependent)
 
 

@@ -116,13 +116,14 @@ def test_precompile_fails_if_the_limit_is_too_small(host):
 
 def test_precompile_fills_its_own_folder_whatever_stands_before_it(host, small_cache):
     host.set(ROWJIT_READ_ONLY_DIRS=small_cache, ROWJIT_CACHE_ONLY=1)
-    assert "1 compiled" in host("precompile", *KERNEL, "--alignment", "aligned")
+    assert "1 compiled" in host("precompile", *KERNEL, "--alignment", "aligned", "--rows", 1)
     assert len(host.entries()) == 1
 
 
 def test_pins_that_no_variant_can_take_are_an_error(host):
     host.set(ROWJIT_BATCH_INVARIANT=1)
-    odd = ("sum", "--cols", 5, "--dtype", "f32", "--plan", "vector_width=4")
+    host.write("halves.row", "in x[rows, 2 * cols]\nout y = x[:cols] * x[cols:]")
+    odd = ("halves.row", "--cols", 5, "--dtype", "f32", "--plan", "vector_width=4")
     assert "vector_width" in host.fails("precompile", *odd)
 
 

@@ -13,6 +13,8 @@ KERNEL = ["rms_norm", "--cols", 1000, "--dtype", "bf16"]
     [
         ([], "name an operation"),
         ([*KERNEL, "--cluster", 2], "takes no pins"),
+        ([*KERNEL, "--strided", "x"], "nothing strided"),
+        (["softmax", "--cols", "81..96", "--dtype", "f32"], "no range"),
         ([*KERNEL, "--rows", 0], "at least one row"),
         ([*KERNEL, "--jobs", 0], "--jobs must be"),
         (["cross_entropy", "--cols", 8, "--dtype", "f32", "--set", "z_loss=true"], "needs a value"),

@@ -48,7 +48,8 @@ TEST_CASE("every function and reduction compiles for vectors and for scalars, wi
   }
   for (const ReductionInfo& reduction : all_reductions()) add_term(reduction.name);
   const Formula formula("in x[rows, cols], t[rows]\nout y = " + terms);
-  CHECK(Runtime({.use_disk_cache = false}).kernel({formula.op(), 64}).resources().spill_bytes == 0);
+  const Request roomy{.op = formula.op(), .cols = 64, .plan = {.blocks_per_sm = 1}};
+  CHECK(Runtime({.use_disk_cache = false}).kernel(roomy).resources().spill_bytes == 0);
 }
 
 TEST_CASE("the source does not grow with the row") {

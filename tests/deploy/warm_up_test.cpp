@@ -120,7 +120,9 @@ TEST_CASE_METHOD(Server, "warming up covers special cases, sums and formulas", "
                 {{"x", x}, {"dy", other}, {"dx", tensor(3, {2, 8})}});
     const int launches = driver.launches;
     runtime.run(Formula("in x[rows, cols]\nout y = sum_rows(x)", "columns").op(),
-                {{"x", x}, {"y", tensor(3, {8})}, {"scratch", Scratch{other.data, 1 << 20}}});
+                {{"x", tensor(1, {200, 8})},
+                 {"y", tensor(3, {8})},
+                 {"scratch", Scratch{other.data, 1 << 20}}});
     CHECK(driver.launches == launches + 2);
   });
 }

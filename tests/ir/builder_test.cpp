@@ -91,7 +91,7 @@ TEST_CASE("a quantized norm has exactly one scale, and top-k a valid k") {
   CHECK_THROWS_WITH(plan("quantized_rms_norm", {{"y", "f16"}}),
                     containing("must be e4m3, e5m2 or i8"));
   CHECK_THROWS_WITH(plan("topk", {{"k", "0"}}), containing("k must be at least 1"));
-  CHECK_THROWS_WITH(plan("topk", {{"k", "1025"}}), containing("k must be at most 1024"));
+  CHECK_THROWS_WITH(plan("topk", {{"k", "8193"}}), containing("k must be at most 8192"));
   CHECK_THROWS_WITH(plan("topk", {{"k", "101"}}),
                     containing("k is 101, but a row has 100 columns"));
   CHECK_THROWS_WITH(plan("topk", {{"k", "true"}}), containing("takes a whole number"));

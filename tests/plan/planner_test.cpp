@@ -1,4 +1,5 @@
 #include "plan/planner.hpp"
+#include "plan/ranges.hpp"
 #include "plan/shared_memory.hpp"
 
 #include <bit>
@@ -8,6 +9,7 @@
 #include "common/random_requests.hpp"
 #include "rowjit/rowjit.hpp"
 #include "runtime/spec.hpp"
+#include "support/arithmetic.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -15,20 +17,33 @@ namespace {
 bool is_power_of_two(int value) { return std::has_single_bit(static_cast<unsigned>(value)); }
 
 // What the device library takes for granted.
-bool is_sound(const Plan& plan, std::int64_t cols) {
+bool is_sound(const KernelPlan& plan, std::int64_t cols) {
   const std::int64_t tile =
       std::int64_t{plan.cluster} * plan.threads_per_row * plan.vectors_per_thread;
-  const std::int64_t vectors = std::max<std::int64_t>(1, cols / plan.vector_width);
+  const std::int64_t vectors = plan.in_slabs()
+                                   ? divide_up(cols, plan.vector_width)
+                                   : std::max<std::int64_t>(1, cols / plan.vector_width);
   const int threads = threads_per_block(plan);
+  const bool has_whole_vectors = cols % plan.vector_width == 0 || !plan.strided.empty();
   return is_power_of_two(plan.vector_width) && is_power_of_two(plan.cluster) &&
          plan.cluster <= 16 &&
          (is_power_of_two(plan.threads_per_row) || plan.threads_per_row % 32 == 0) &&
          threads % 32 == 0 && threads <= 1024 && threads * plan.blocks_per_sm <= 2048 &&
-         (plan.cluster == 1 || plan.rows_per_block == 1) &&
-         plan.tiles == (vectors + tile - 1) / tile &&
+         (plan.in_slabs() ? plan.rows_per_block % 32 == 0
+                          : plan.cluster == 1 || plan.rows_per_block == 1) &&
+         plan.tiles == divide_up(vectors, tile) &&
          (plan.storage == Storage::streamed || plan.tiles == 1) &&
-         (plan.alignment == Alignment::shifted || cols % plan.vector_width == 0) &&
+         (plan.alignment != Alignment::aligned || has_whole_vectors) &&
          plan.vectors_per_thread <= 64 && !plan.reasons.empty();
+}
+
+KernelPlan whole_plan_of(const Request& request) {
+  const Spec spec = Spec::of(request);
+  return make_plan(spec.schedule(), spec.problem);
+}
+
+bool has_sound_plan(const Request& request) {
+  return is_sound(whole_plan_of(request), std::max(request.cols, request.max_cols));
 }
 
 TEST_CASE("every request has a sound default plan") {
@@ -36,9 +51,22 @@ TEST_CASE("every request has a sound default plan") {
   for (int i = 0; i < 3000; ++i) {
     const Request request = requests.next(31);
     INFO(testing::summary_of(request));
-    const Plan plan = plan_of(request);
+    const KernelPlan plan = whole_plan_of(request);
     REQUIRE(is_sound(plan, request.cols));
     REQUIRE(plan.alignment >= request.alignment.value_or(Alignment::aligned));
+  }
+}
+
+TEST_CASE("so has every range of widths, and every strided matrix") {
+  testing::RandomRequests requests(5);
+  for (int i = 0; i < 1000; ++i) {
+    Request request = requests.next(18);
+    const auto [least, most] = range_around(request.cols);
+    REQUIRE((least <= request.cols && request.cols <= most && 4 * most <= 5 * least));
+    if (!requests.one_in(3)) request.strided = {operands_of(request).front().name};
+    if (testing::takes_any_pin(request) && requests.one_in(2)) request.max_cols = most;
+    INFO(testing::summary_of(request));
+    REQUIRE(has_sound_plan(request));
   }
 }
 
@@ -72,10 +100,11 @@ TEST_CASE("an invariant plan deals out the columns alike, whatever else differs"
     request.batch_invariant = true;
     Spec spec = Spec::of(request);
     spec.problem.spills = requests.below(7);
-    const Plan plan = make_plan(spec.schedule(), spec.problem);
+    const KernelPlan plan = make_plan(spec.schedule(), spec.problem);
     INFO(testing::summary_of(request));
-    REQUIRE(is_sound(plan, request.cols));
     REQUIRE(plan.alignment != Alignment::shifted);
+    // A plan that also serves a range has that range's tiles.
+    REQUIRE((is_sound(plan, request.cols) || is_sound(plan, range_around(request.cols).most)));
     request.rows.reset();
     request.alignment.reset();
     REQUIRE(dealing(plan) == dealing(plan_of(request)));
@@ -102,7 +131,7 @@ TEST_CASE("pins are kept in a sound plan, or refused as invalid") {
     if (requests.one_in(3))
       pins.storage = requests.one_in(2) ? Storage::registers : Storage::streamed;
     try {
-      const Plan plan = plan_of(request);
+      const KernelPlan plan = whole_plan_of(request);
       INFO(testing::summary_of(request));
       REQUIRE(is_sound(plan, request.cols));
       const auto kept = [](auto pin, auto value) { return pin.value_or(value) == value; };
@@ -128,20 +157,20 @@ TEST_CASE("the planner fits the rest around any one pin") {
     if (i % 4 == 1) request.plan.threads_per_row = 1 << requests.below(11);
     if (i % 4 == 2) request.plan.rows_per_block = 1 << requests.below(11);
     if (i % 4 == 3) request.plan.blocks_per_sm = 1 + requests.below(32);
-    REQUIRE(is_sound(plan_of(request), request.cols));
+    REQUIRE(has_sound_plan(request));
   }
 }
 
 TEST_CASE("blocks stay small enough when pins give a thread many vectors") {
   const PlanChoices pins{.vectors_per_thread = 16};
-  CHECK(is_sound(plan_of({.op = "softmax", .cols = 1 << 21, .plan = pins}), 1 << 21));
+  CHECK(has_sound_plan({.op = "softmax", .cols = 1 << 21, .plan = pins}));
   for (const std::int64_t rows : {1, 1 << 20}) {
     const Request request{"rms_norm_backward", 3624, DType::bf16, {}, rows, {}, pins};
-    CHECK(is_sound(plan_of(request), 3624));
+    CHECK(has_sound_plan(request));
   }
   const Request narrow{"layer_norm_backward", 264, DType::bf16, {{"dbias", "true"}}, {}, {},
                        {.threads_per_row = 4}};
-  CHECK(is_sound(plan_of(narrow), 264));
+  CHECK(has_sound_plan(narrow));
 }
 
 TEST_CASE("pins for the column sums of odd rows count elements, unless they name a width") {
@@ -150,7 +179,7 @@ TEST_CASE("pins for the column sums of odd rows count elements, unless they name
   request.plan = {.vectors_per_thread = 25, .threads_per_row = 32, .rows_per_block = 16};
   CHECK(plan_of(request).vector_width == 1);
   request.plan = {.vector_width = 8, .threads_per_row = 32};
-  CHECK(plan_of(request).alignment == Alignment::shifted);
+  CHECK(plan_of(request).vector_width == 8);
 }
 
 TEST_CASE("small batches get the plan for few rows") {

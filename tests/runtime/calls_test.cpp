@@ -53,7 +53,6 @@ struct Call {
     } else if constexpr (std::is_same_v<T, const Runtime*>) {
       target = &runtime;
     } else if constexpr (std::is_same_v<T, Scratch>) {
-      if (scratch.empty()) return false;
       target = {scratch.data(), scratch.size()};
     } else if constexpr (std::is_arithmetic_v<T>) {
       if (!sample.numbers.contains(name)) return false;
@@ -248,6 +247,40 @@ TEST_CASE("typed calls pass every sample, and the samples set every option", "[s
   for (const auto& [member, is_set] : is_member_set) {
     INFO("tests/samples/calls.json needs a sample that sets " << member);
     CHECK(is_set);
+  }
+}
+
+TEST_CASE("each typed call spreads a huge row over the scratch that it is given", "[samples]") {
+  std::vector<std::byte> memory(huge_row_scratch_bytes());
+  const Scratch scratch{memory.data(), memory.size()};
+  const auto at = [](std::uintptr_t number, const Dims& shape, DType dtype = DType::f32) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return View{reinterpret_cast<void*>(number << 40), dtype, shape};
+  };
+  const View x = at(1, {1, 1 << 22});
+  const View y = at(2, x.shape);
+  const View of_row = at(3, {1});
+  const View index = at(4, {1}, DType::i64);
+  const std::vector<std::function<void(Scratch)>> calls{
+      [&](Scratch given) { softmax(x, y, {.scratch = given}); },
+      [&](Scratch given) { sum(x, of_row, {.scratch = given}); },
+      [&](Scratch given) { rms_norm(x, y, {.scratch = given}); },
+      [&](Scratch given) { layer_norm(x, y, {.scratch = given}); },
+      [&](Scratch given) { normalize(x, y, {.scratch = given}); },
+      [&](Scratch given) { token_logprob(x, index, of_row, {}, {.scratch = given}); },
+      [&](Scratch given) { kl_divergence(x, y, of_row, {.scratch = given}); },
+      [&](Scratch given) {
+        topk(x, at(3, {1, 8}), at(4, {1, 8}, DType::i64), {.scratch = given});
+      }};
+  MockDriver& driver = mock_driver();
+  driver.compute_capability = 90;
+  driver.parameter_count = 0;
+  for (const auto& call : calls) {
+    const int before = driver.launches;
+    call({});
+    CHECK(driver.launches == before + 1);
+    call(scratch);
+    CHECK(driver.launches > before + 2);
   }
 }
 

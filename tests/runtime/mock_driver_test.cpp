@@ -391,7 +391,7 @@ TEST_CASE_METHOD(Fixture,
       x.data = static_cast<std::byte*>(x.data) + offset;
       softmax(x, x, {.runtime = &invariant});
     }
-    CHECK(invariant.counters().compiles == (offset == 0 ? 1 : 2));
+    CHECK(invariant.counters().compiles == (offset == 0 || cols % 8 != 0 ? 1 : 2));
   }
 }
 
