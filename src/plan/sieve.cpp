@@ -11,6 +11,9 @@ namespace {
 // A round's barriers and its wait for memory take about as long as choosing among so many maxima.
 constexpr double maxima_per_round = 3000;
 
+// No block has room for the maxima of more.
+constexpr int most_fan_out = 1 << 16;
+
 }  // namespace
 
 Meshes meshes_for(const Schedule& schedule, const KernelPlan& plan, NodeId top) {
@@ -26,7 +29,8 @@ Meshes meshes_for(const Schedule& schedule, const KernelPlan& plan, NodeId top) 
   for (std::int64_t group = 1; group <= 2 * std::max(places, std::int64_t{8}); group *= 2) {
     const std::int64_t count = padded(divide_up(places, group));
     if (count < k) break;
-    for (int fan_out = 2; fan_out <= std::max<std::int64_t>(group, 2); fan_out *= 2) {
+    for (int fan_out = 2; fan_out <= std::clamp<std::int64_t>(group, 2, most_fan_out);
+         fan_out *= 2) {
       Meshes meshes{group, fan_out, count, count};
       // Groups narrower than a vector take more loads.
       auto cost = static_cast<double>(group > 1 && group < shape.vector_width ? 2 * count : count);

@@ -182,6 +182,13 @@ TEST_CASE("pins for the column sums of odd rows count elements, unless they name
   CHECK(plan_of(request).vector_width == 8);
 }
 
+TEST_CASE("top-k has a plan for the longest rows") {
+  for (const char* k : {"1", "8", "8192"}) {
+    CHECK(has_sound_plan({"topk", max_cols, DType::f32, {{"k", k}}, 1}));
+    CHECK(has_sound_plan({"topk", 1 << 29, DType::bf16, {{"k", k}}}));
+  }
+}
+
 TEST_CASE("small batches get the plan for few rows") {
   CHECK(regime_of(64, 1 << 30) == Regime::few_rows);
   CHECK(regime_of(1024, 8192) == Regime::few_rows);
