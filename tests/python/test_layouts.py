@@ -45,6 +45,32 @@ def test_channels_in_a_compiled_function(call):
     assert_matches(compiled, lambda x: call(F, x), randn(2, 24, 8, 8), roundings=4)
 
 
+def test_another_axis_beside_one_whose_size_depends_on_data():
+    x, kept = randn(24, 40), torch.arange(40, device=DEVICE) % 3 != 0
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(
+            lambda x: rj.softmax(x[:, kept], 0), fullgraph=True, backend="aot_eager"
+        )
+        assert_matches(compiled, lambda x: x[:, kept].softmax(0), x, roundings=4)
+
+
+def test_a_permuted_input_whose_axes_merge_only_in_a_copy():
+    assert_matches(
+        lambda x, weight: rj.rms_norm(x.permute(3, 2, 1, 0), (8,), weight, 1e-6),
+        lambda x, weight: F.rms_norm(x.permute(3, 2, 1, 0), (8,), eps=1e-6) * weight,
+        randn(8, 3, 4, 5),
+        randn(5, 4, 3, 8),
+    )
+
+
+def test_a_result_made_without_gradients_can_be_changed_with_them():
+    x, weight = randn(2, 24, 32), randn(32)
+    with torch.no_grad():
+        y = rj.softmax(x, 1)
+    y.mul_(weight).sum().backward()
+    assert_near(weight.grad, torch.full((32,), 2.0))
+
+
 def test_the_loss_of_each_pixel():
     target = targets(19, 2, 8, 8)
     assert_matches(

@@ -117,8 +117,14 @@ class Call {
   }
 
   bool can_read_across() const {
-    return !is_batch_invariant() && detail::is_read_across(operation_.operation, given_) &&
-           !lacks_kernel(operation_.operation, given_, device_);
+    try {
+      return !is_batch_invariant() && detail::is_read_across(operation_.operation, given_) &&
+             !lacks_kernel(operation_.operation, given_, device_);
+    } catch (const Error& error) {
+      // The axes of dense copies may merge where these do not. If not, the launch says so again.
+      if (error.kind() != ErrorKind::invalid_argument) throw;
+      return false;
+    }
   }
 
   // Sorted winners will do for a call that takes them in any order.

@@ -103,9 +103,17 @@ std::size_t inner_axes_of(nb::handle tensor) {
   if (strides.size() < 2) return 0;
   const nb::object between_columns = strides[strides.size() - 1];
   if (PyLong_Check(between_columns.ptr()) && nb::cast<std::int64_t>(between_columns) <= 1) return 0;
+  const auto is_inner = [&](nb::handle stride) {
+    const nb::object is_less =
+        nb::steal(PyObject_RichCompare(stride.ptr(), between_columns.ptr(), Py_LT));
+    if (!is_less.is_valid()) throw nb::python_error();
+    if (PyBool_Check(is_less.ptr())) return is_less.is(Py_True);
+    // A size may depend on data, and the layout is only a matter of speed.
+    const nb::module_ shapes = nb::module_::import_("torch.fx.experimental.symbolic_shapes");
+    return nb::cast<bool>(shapes.attr("guard_or_false")(is_less));
+  };
   std::size_t count = 0;
-  while (count + 1 < strides.size() && strides[strides.size() - 2 - count] < between_columns)
-    ++count;
+  while (count + 1 < strides.size() && is_inner(strides[strides.size() - 2 - count])) ++count;
   return count;
 }
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
+from rowjit._native import is_plain_call
 from rowjit.torch._dtensor import is_distributed, whole_along
 from rowjit.torch._schema import MAX_AXES
 
@@ -54,4 +56,8 @@ def from_rows(rows: Tensor, x: Tensor, dims: Sequence[int]) -> Tensor:
     if len(dims) == 1 and is_last_axis(x, dims[0]):
         return rows
     last = tuple(range(-len(dims), 0))
-    return rows.view(x.movedim(tuple(dims), last).shape).movedim(last, tuple(dims)).contiguous()
+    y = rows.view(x.movedim(tuple(dims), last).shape).movedim(last, tuple(dims)).contiguous()
+    # Autograd forbids some work in place on a view that was made without gradients. A traced call
+    # may be trained later, so it stays attached.
+    is_final = not y.requires_grad and not is_compiling() and is_plain_call((y,))
+    return y.detach() if is_final else y

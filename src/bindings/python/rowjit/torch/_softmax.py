@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, is_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
-from rowjit.torch._axes import as_rows, axes_in, is_last_axis, rows_request
+from rowjit.torch._axes import as_rows, axes_in, from_rows, is_last_axis, rows_request
 from rowjit.torch._broadcast import moved_mask, moved_per_row
 from rowjit.torch._context import result_dtype
 from rowjit.torch._operand import as_number
@@ -71,7 +71,7 @@ def _along(
     elif x.dim() > MAX_AXES:
         tensors = {name: each.flatten(0, x.dim() - 2) for name, each in tensors.items()}
     (y,) = operation.call({"scale": scale, "y": rows_request(x, (dim,), dtype), **tensors})
-    return y.view(moved.shape).movedim(-1, dim).contiguous()
+    return from_rows(y, x, (dim,))
 
 
 # These two repeat their first lines, because one more Python call would make them slower than
