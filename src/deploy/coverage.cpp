@@ -75,11 +75,11 @@ std::vector<Request> requests_within(const Request& request) {
     if (has_kernel(call)) requests.push_back(request);
   }
   for (std::int64_t cols = request.cols; cols <= request.max_cols;) {
-    const auto [least, most] = range_around(cols);
-    call.least_cols = least;
+    call.cols = cols;
+    const auto [least, most] = call.range();
     Request& each = requests.emplace_back(request);
-    each.cols = has_kernel(call) ? least : cols;
-    each.max_cols = has_kernel(call) ? most : cols;
+    each.cols = least;
+    each.max_cols = most;
     cols = each.max_cols + 1;
   }
   return requests;

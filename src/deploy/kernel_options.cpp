@@ -167,8 +167,10 @@ KernelChoice KernelOptions::one() const {
 }
 
 Request last_range_of(Request request) {
-  if (request.max_cols > request.cols && request.cols > 0)
-    request.cols = std::max(request.cols, range_around(request.max_cols).least);
+  if (request.max_cols <= request.cols || request.cols <= 0) return request;
+  // A single width would not show whether there is a kernel for a range.
+  if (range_around(request.max_cols).least == request.max_cols) --request.max_cols;
+  request.cols = std::max(request.cols, range_around(request.max_cols).least);
   return request;
 }
 

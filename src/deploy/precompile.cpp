@@ -22,10 +22,12 @@ using EntryFiles = std::map<std::string, bool>;
 std::string variant_text(const Spec& spec) {
   const Problem& problem = spec.problem;
   const char* rows = problem.regime == Regime::few_rows ? "few" : "many";
-  std::string text =
-      formatted("{} {} {} for {}, {} rows, {}", spec.operation->name,
-                name_of(spec.signature[0].value()), problem.cols, problem.target->name,
-                problem.batch_invariant ? "any" : rows, name_of(problem.alignment));
+  std::string cols = std::to_string(problem.cols);
+  if (problem.least_cols != 0) cols = formatted("{}..{}", problem.least_cols, cols);
+  std::string text = formatted("{} {} {} for {}, {} rows, {}", spec.operation->name,
+                               name_of(spec.signature[0].value()), cols, problem.target->name,
+                               problem.batch_invariant ? "any" : rows, name_of(problem.alignment));
+  for (const std::string& name : spec.strided_names()) text += formatted(", {} strided", name);
   if (problem.choices != PlanChoices{}) text += ", pinned";
   if (spec.signature.special_case != 0) {
     const auto& special = spec.operation->special_cases[spec.signature.special_case - 1];

@@ -1,6 +1,9 @@
 #include "runtime/kernel_store.hpp"
 
+#include <algorithm>
+
 #include "runtime/checked_call.hpp"
+#include "runtime/tuned_plan.hpp"
 #include "support/format.hpp"
 
 namespace rowjit::detail {
@@ -35,7 +38,7 @@ bool KernelStore::lacks(const Operation& operation, const Given& given) {
   const CallSpec exact = settings.batch_invariant ? call.spec().invariant(binding) : call.spec();
   return lacked_.get(exact, [&] {
     const CallSpec ranged = exact.in_range(binding.rows());
-    const bool has_range = settings.width_ranges.value_or(true) && has_kernel(ranged);
+    const bool has_range = settings.width_ranges.value_or(true) && ranged != exact;
     if (is_cached(exact) || (has_range && is_cached(ranged))) return false;
     const Spec spec = exact.whole().on(current_target());
     services_->record(spec);
@@ -54,17 +57,27 @@ const Launcher& KernelStore::offer_to_calls(const CallSpec& spec) {
 const Launcher& KernelStore::choose(const CallSpec& exact, std::int64_t rows) {
   const Settings& settings = services_->settings;
   const CallSpec ranged = exact.in_range(rows);
-  if (!settings.width_ranges.value_or(true) || !has_kernel(ranged)) return offer_to_calls(exact);
+  if (!settings.width_ranges.value_or(true) || ranged == exact) return offer_to_calls(exact);
   if (const Launcher* const* known = called_.find(ranged)) return **known;
   if (settings.cache_only) {
     const bool takes_range = (settings.width_ranges || !is_cached(exact)) && is_cached(ranged);
     return offer_to_calls(takes_range ? ranged : exact);
   }
-  return offer_to_calls(settings.width_ranges || history_.is_changing(exact) ? ranged : exact);
+  if (settings.width_ranges) return offer_to_calls(ranged);
+  const bool takes_range = history_.is_changing(exact) && !is_cached(exact) && !is_tuned(exact);
+  return offer_to_calls(takes_range ? ranged : exact);
 }
 
 bool KernelStore::is_cached(const CallSpec& spec) const {
   return services_->compiler.has(Blueprint(spec.whole().on(current_target())).compile_job());
+}
+
+bool KernelStore::is_tuned(const CallSpec& call) const {
+  const Spec spec = call.whole().on(current_target());
+  const auto has_plan = [&](const std::filesystem::path& dir) {
+    return !TuningFile::for_any_gpu(dir, tuning_subject(spec)).empty();
+  };
+  return can_be_tuned(spec) && std::ranges::any_of(services_->compiler.disk().folders(), has_plan);
 }
 
 std::shared_ptr<const Launcher> KernelStore::launcher_for(Spec spec) {

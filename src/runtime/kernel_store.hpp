@@ -36,6 +36,7 @@ class KernelStore {
   // The kernel for a call's own length, or for its range.
   const Launcher& choose(const CallSpec& exact, std::int64_t rows);
   bool is_cached(const CallSpec& spec) const;
+  bool is_tuned(const CallSpec& call) const;
 
   std::shared_ptr<const Services> services_;
   std::mutex mutex_;

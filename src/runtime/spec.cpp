@@ -174,8 +174,17 @@ CallSpec CallSpec::invariant(const Binding& binding) const {
                          alignment_of(binding, invariant_width(*this)) == Alignment::aligned);
 }
 
-CallSpec CallSpec::in_range(std::int64_t rows) const {
+ColumnRange CallSpec::range() const {
   const auto [least, most] = range_around(cols);
+  const std::int64_t first = ProgramFacts::of(*operation, signature).least_ranged_cols;
+  const ColumnRange range{std::max(least, first), most};
+  CallSpec ranged = *this;
+  ranged.least_cols = range.least;
+  return cols >= first && has_kernel(ranged) ? range : ColumnRange{cols, cols};
+}
+
+CallSpec CallSpec::in_range(std::int64_t rows) const {
+  const auto [least, most] = range();
   if (least == most) return *this;
   CallSpec call = *this;
   call.cols = most;

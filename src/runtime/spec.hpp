@@ -8,6 +8,7 @@
 #include "jit/nvrtc.hpp"
 #include "ops/catalog/catalog.hpp"
 #include "plan/planner.hpp"
+#include "plan/ranges.hpp"
 #include "rowjit/request.hpp"
 #include "support/hashing.hpp"
 
@@ -54,7 +55,10 @@ struct CallSpec {
   // For the call that this is of.
   CallSpec invariant(const Binding& binding) const;
 
-  // For the range that has its length, with so many rows. It may be one that no kernel can serve.
+  // The lengths that share a kernel with this one. It is alone if no kernel can serve a range.
+  ColumnRange range() const;
+
+  // For those lengths, with so many rows.
   CallSpec in_range(std::int64_t rows) const;
 
   Spec whole() const;

@@ -29,6 +29,28 @@ def test_the_widths_of_a_model_keep_their_own_kernels(host):
     assert sorted(kernel["cols"] for kernel in kernels) == widths
 
 
+def test_a_width_that_is_precompiled_or_tuned_keeps_its_own_kernel(host):
+    precompile(host, cols=[81, 83, 85, 87, 89])
+    assert host.client(*GROWING[:5]).compiles == 0
+    report = host.client("tune cols=91 threads=64", *GROWING[:6])
+    assert report.steps[-1]["threads"] % 64 == 0
+    assert "81 to 96" not in host("cache", "list")
+
+
+def test_a_range_of_top_k_starts_just_above_k(host):
+    entry = {"op": "topk", "cols": "4100..8192", "options": {"k": 4100}}
+    host.write("kernels.json", json.dumps(SUM | entry))
+    missing = host.run("precompile", "kernels.json", "--check").stdout
+    assert "topk f32 4101..5120 for" in missing
+    assert len(missing.splitlines()) < 20
+
+
+def test_a_range_that_no_kernel_serves_is_refused_wherever_it_ends(host):
+    host.write("halves.row", "in x[rows, 2 * cols]\nout y = x[:cols] * x[cols:]")
+    words = ("halves.row", "--cols", "1..536870913", "--dtype", "f32", "--check")
+    assert "serves one width" in host.fails("precompile", *words)
+
+
 def test_a_recorded_range_serves_widths_that_the_run_never_had(host):
     host.set(ROWJIT_RECORD_TO="kernels.json", ROWJIT_CACHE_DIR=host.folder / "first")
     host.client(*GROWING[:5])
