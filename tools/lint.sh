@@ -49,9 +49,10 @@ tidy src/bindings/python/*.cpp -- -std=c++20 -Iinclude -Isrc -isystem "$cuda_roo
 
 # The device library is checked as the emulator builds it, through kernels that use every header.
 build/rowjit source layer_norm --cols 50257 --dtype bf16 --cluster 4 -o build/lint_held.cpp
-build/rowjit source rms_norm_backward --cols 4000000 --dtype bf16 -o build/lint_streamed.cpp
+build/rowjit source rms_norm_backward --cols 4000000 --dtype bf16 --rows 1 -o build/lint_huge.cpp
+build/rowjit source layer_norm_backward --cols 768 --dtype bf16 --strided x -o build/lint_slabs.cpp
 build/rowjit source topk --cols 50257 --dtype f32 --rows 1 --set k=50 -o build/lint_topk.cpp
-build/rowjit source gated_rms_norm_backward --cols 50257 --dtype bf16 -o build/lint_shifted.cpp
+build/rowjit source gated_rms_norm_backward --cols 50257 --dtype bf16 -o build/lint_realigned.cpp
 build/rowjit source quantized_rms_norm --cols 999 --dtype bf16 --set group_scale=true \
   -o build/lint_groups.cpp
 # All kernels of a program take the same parameters, whether they need them or not.

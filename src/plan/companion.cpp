@@ -76,6 +76,8 @@ std::optional<Companion> plan_companion(const Schedule& schedule, const Problem&
   Problem own = problem;
   if (spreads) own.choices = pins_to_spread(companion.schedule, plan);
   companion.plan = make_plan(companion.schedule, own);
+  // Slabs leave no shared memory for strips.
+  if (sums_columns && companion.plan.in_slabs()) return std::nullopt;
   companion.plan.is_spread = spreads;
   companion.plan.sums_in_strips = sums_columns;
   if (sums_columns) {

@@ -26,8 +26,10 @@ class Pacer {
   void choose(const Tuning& tuning) {
     choose_margin();
     choose_fences(tuning);
-    // The wait shows where there is little else to do.
-    plan_.skips_rows = problem_.regime == Regime::many_rows && row_bytes_ > 2 * kib;
+    // The wait shows where there is little else to do. And the rows of a warp realign together.
+    const bool shares_shuffles = plan_.is_realigned && plan_.threads_per_row < warp_size;
+    plan_.skips_rows =
+        problem_.regime == Regime::many_rows && row_bytes_ > 2 * kib && !shares_shuffles;
     if (!problem_.strided.empty()) return;
     if (plan_.storage == Storage::streamed) {
       choose_stash();

@@ -48,6 +48,7 @@ KernelPlan invariant_plan(const Schedule& schedule, const Problem& problem) {
   model.strided = {};
   if (!schedule.is_plain) {
     KernelPlan plan = plan_program(schedule, model);
+    if (!problem.strided.empty()) plan.prefetched_inputs = 0;
     if (problem.alignment != Alignment::aligned && plan.vector_width > 1) {
       plan.alignment = Alignment::unaligned;
       plan.reasons.emplace_back(

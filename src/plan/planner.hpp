@@ -12,7 +12,7 @@
 namespace rowjit::detail {
 
 // For each thread. These stay in L1, and mostly cost less than a roomier plan, with fewer blocks.
-constexpr int harmless_spill_bytes = 24;
+constexpr int harmless_spill_bytes = 32;
 
 // After a larger spill, so many plans keep their shape and only shorten the stretches between
 // fences.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "codegen/strips.hpp"
+#include "plan/alignment.hpp"
 #include "plan/sieve.hpp"
 #include "plan/vector_cost.hpp"
 #include "runtime/scratch.hpp"
@@ -77,6 +78,8 @@ bool has_huge_rows(const Binding& binding) {
 bool companion_serves(const Blueprint& blueprint, const Binding& binding) {
   if (!blueprint.companion || binding.rows() == 0) return false;
   const KernelPlan& plan = blueprint.companion->plan;
+  // A Kernel takes all that its main plan does, which may be more.
+  if (alignment_of(binding, plan.vector_width) > plan.alignment) return false;
   const bool suits_strips = binding.heads() == 1 && binding.rows() <= most_rows_in_strips &&
                             binding.axes().size() <= row_levels_of(*binding.operands()[0].operand);
   return (suits_strips || !plan.sums_in_strips) &&

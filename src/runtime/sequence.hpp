@@ -142,7 +142,8 @@ void launch_companion(const Blueprint& blueprint, const Binding& binding, SumsPa
     if (plan.in_slabs()) launch.shared_bytes = launches.panel_bytes();
     if (plan.sums_in_strips) {
       const std::uint32_t blocks = cut_into_strips(binding, plan, strips);
-      // In a launch before the rows, they read the inputs before any is replaced.
+      // In a launch before the rows, they read the inputs before any is replaced. All of its
+      // blocks take strips, since `first_block` is still 0.
       if (plan.is_spread || find_in_place(binding)) {
         run(row_launch(blueprint, Step::companion, blocks), launches.parameters());
       } else {
@@ -151,6 +152,7 @@ void launch_companion(const Blueprint& blueprint, const Binding& binding, SumsPa
       strips.first_block = launches.blocks();
     }
     if (plan.is_spread) steps = steps_for(blueprint, binding, launch.blocks);
+    // One that is not spread has only step 0.
     for (steps.step = 0; steps.step <= steps.last_step; ++steps.step) {
       if (plan.is_spread) launch.parts = parts_in(steps, plan, launch.blocks);
       run(launch, launches.parameters());

@@ -48,7 +48,9 @@ class SlabCutter {
     const std::int64_t pieces = divide_up(inner_size_, most_rows);
     const std::int64_t even = up_to_multiple(divide_up(inner_size_, pieces), plan_.rows_per_block);
     inner_ = kept > 0 ? 1 : std::min({even, most_rows, inner_size_});
-    outer_ = kept > 1 || (kept == 0 && pieces > 1) ? 1 : std::min(most_rows / inner_, outer_size_);
+    const bool keeps_outer = kept > 1;
+    const bool cuts_inner = kept == 0 && pieces > 1;
+    outer_ = keeps_outer || cuts_inner ? 1 : std::min(most_rows / inner_, outer_size_);
     const std::int64_t along_inner = divide_up(inner_size_, inner_);
     slabs_.count = static_cast<std::uint32_t>(along_inner * divide_up(outer_size_, outer_));
     slabs_.outer_size = static_cast<std::uint32_t>(outer_size_);
@@ -125,8 +127,10 @@ class SlabCutter {
         length *= count;
         is_whole &= count == size;
       } else {
-        // No aligned 16 bytes may have elements of two lines.
-        pitch = span + chunk - 1 + ((stride - (span + chunk - 1)) & (chunk - 1));
+        // No aligned 16 bytes may have elements of two lines, and each line must be as far off a
+        // boundary as in global memory.
+        const std::int64_t least = span + chunk - 1;
+        pitch = least + ((stride - least) & (chunk - 1));
         if (crowds(pitch)) pitch += chunk;
       }
       *pitches[i] = static_cast<std::uint32_t>(pitch);

@@ -114,7 +114,8 @@ class Row {
     const u32 begin = Plan::spread ? smaller(ptx::part_index() * share, tiles) : 0;
     const u32 finish = smaller(begin + share, tiles);
     if constexpr (sizeof...(Reductions) == 0) {
-      // The tiles that the pass before read last are the likeliest to be in L2.
+      // The tiles that the pass before read last are the likeliest to be in L2. So the order of
+      // the parts is reversed too.
 #pragma unroll 1
       for (u32 number = tiles - begin; number-- > tiles - finish;) visit(tile(number));
     } else if constexpr (Layout<Plan>::tiles <= tiles_per_run) {

@@ -30,8 +30,7 @@ class SpreadExchange {
   // False if this launch has done its share.
   ROWJIT_DEVICE bool all_reduce(const Row<Plan>& row, Reductions&... reductions) {
     if (steps_.step > reducing_step + 1) {
-      update_together([&](const Reduction&, State) { return slot(row, Stage - 1).state(); },
-                      reductions...);
+      update_together([&](const Reduction&, State) { return of_row(row).state(); }, reductions...);
       return true;
     }
     if (!is_reducing()) {
@@ -54,18 +53,24 @@ class SpreadExchange {
                                                                 steps_.state_words);
   }
 
+  ROWJIT_DEVICE Words<State>& of_row(const Row<Plan>& row) const { return slot(row, Stage - 1); }
+
+  // The stages take turns with these.
+  ROWJIT_DEVICE Words<State>& of_part(const Row<Plan>& row, u32 part) const {
+    return slot(row, steps_.stages + part);
+  }
+
   ROWJIT_DEVICE State merge_parts(const Row<Plan>& row, const Reduction& reduction) const {
     State state{};
 #pragma unroll 8
     for (u32 part = Seat<Plan>::thread(); part < steps_.parts; part += Plan::threads_per_row)
-      state = reduction.merge(state, slot(row, steps_.stages + part).state());
+      state = reduction.merge(state, of_part(row, part).state());
     return state;
   }
 
   ROWJIT_DEVICE State post(const Row<Plan>& row, State state) const {
     if (Seat<Plan>::thread() == 0 && !row.is_spare()) {
-      slot(row, is_reducing() ? steps_.stages + ptx::part_index() : Stage - 1) =
-          Words<State>::of(state);
+      (is_reducing() ? of_part(row, ptx::part_index()) : of_row(row)) = Words<State>::of(state);
     }
     return state;
   }

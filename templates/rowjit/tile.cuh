@@ -172,9 +172,14 @@ using LooseSlot = Slot<Plan, 1, true>;
 // fence, so it cannot take any memory to be unchanging.
 template <class Plan, u32 Width = 1>
 struct PickedSlot : Slot<Plan, Width> {
-  template <template <class> class AnyMatrix, class T>
-  ROWJIT_DEVICE auto load(const AnyMatrix<const T>& operand) const {
+  template <class T>
+  ROWJIT_DEVICE auto load(const Strided<const T>& operand) const {
     return this->load_plainly(operand).unpack();
+  }
+
+  template <class T>
+  ROWJIT_DEVICE auto load(const StridedMatrix<const T>& matrix) const {
+    return this->load_plainly(matrix).unpack();
   }
 
   template <class T>

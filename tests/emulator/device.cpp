@@ -59,7 +59,8 @@ Entry build(const detail::KernelSource& source, const detail::Target& target) {
   detail::write_file(stem + ".cpp", text + "\n}\n");
   const std::string root = ROWJIT_SOURCE_DIR;
   execute({ROWJIT_HOST_COMPILER, "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden",
-           "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all", capability,
+           "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all",
+           "--param=asan-instrumentation-with-call-threshold=0", capability,
            "-I" + root + "/tests/emulator", "-I" + root + "/templates", stem + ".cpp", "-o",
            stem + ".so"});
   return entry = detail::SharedLibrary(stem + ".so").symbol<Entry>("entry");

@@ -91,6 +91,17 @@ TEST_CASE("fp32 weights of shifted 16-bit rows stay in registers") {
   expect_no_spills({"rms_norm", 4097, DType::bf16, {{"weight", "f32"}}});
 }
 
+TEST_CASE("the sums of a few strided rows fit a small GPU's shared memory") {
+  const Request request{.op = "rms_norm_backward",
+                        .cols = 320,
+                        .dtype = DType::bf16,
+                        .rows = 64,
+                        .arch = "sm_86",
+                        .strided = {"x", "dy", "dx"}};
+  CHECK(source_of(request).find("_few_rows") == std::string::npos);
+  expect_no_spills(request);
+}
+
 TEST_CASE("a vector that may overhang its row is still stored in one piece") {
   const std::string ptx =
       Runtime({.use_disk_cache = false}).kernel({"rms_norm", 896, DType::bf16, {}, 32}).ptx();

@@ -57,6 +57,14 @@ TEST_CASE("rows that are aligned differently keep their vectors", "[layouts]") {
   CHECK(run(test).plan.is_realigned);
 }
 
+TEST_CASE("an ignored row realigns with the others of its warp", "[layouts]") {
+  Case test{"cross_entropy", {4, 2048}, DType::bf16, {}, {}, {}, {{"x", {1, {2049, 1}}}}};
+  test.batch_invariant = true;
+  test.plan = {.vector_width = 8, .threads_per_row = 16};
+  test.values["target"] = by_row({5, -100, -100, 2047});
+  CHECK(run(test).plan.is_realigned);
+}
+
 TEST_CASE("a softmax reads no vector past its length", "[layouts]") {
   Case test{"softmax", {3, 4096}, DType::f32, {{"length", "true"}}};
   test.plan.storage = GENERATE(Storage::registers, Storage::streamed);

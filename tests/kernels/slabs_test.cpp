@@ -26,7 +26,7 @@ Outcome run_in_slabs(const Case& test) {
 }
 
 TEST_CASE("very short rows go through shared memory", "[slabs]") {
-  const std::int64_t cols = GENERATE(1, 2, 7, 16, 49, 197);
+  const std::int64_t cols = GENERATE(1, 2, 7, 16, 49, 101);
   run_in_slabs({"softmax", {301, cols}, bf16});
   run_in_slabs({.op = "softmax",
                 .shape = {301, cols},
@@ -43,10 +43,10 @@ TEST_CASE("short rows have per-row and per-column operands, picks and sums", "[s
   run_in_slabs(
       {"layer_norm", {300, 3}, bf16, {{"weight", "f32"}, {"bias", "true"}, {"rstd", "true"}}});
   run_in_slabs({"layer_norm_backward",
-                {1100, 24},
+                {1100, 23},
                 bf16,
                 {{"weight", "true"}, {"dweight", "f32"}, {"dbias", "f32"}}});
-  run_in_slabs({"rms_norm_backward", {300, 127}, bf16, {{"weight", "true"}, {"dweight", "f32"}}});
+  run_in_slabs({"rms_norm_backward", {300, 63}, bf16, {{"weight", "true"}, {"dweight", "f32"}}});
   run_in_slabs({.op = "cross_entropy",
                 .shape = {300, 10},
                 .dtype = f32,

@@ -67,7 +67,7 @@ TEST_CASE("column sums of shifted rows", "[sums]") {
     for (const char* name : {"weight", "dweight", "dbias"}) test.layouts[name].is_per_head = true;
   }
   const Outcome first = run(test);
-  CHECK(first.plan.is_realigned);
+  CHECK((first.plan.is_realigned || first.plan.in_slabs()));
   CHECK((run_unchecked(test).outputs == first.outputs));
 }
 

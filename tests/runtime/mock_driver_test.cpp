@@ -72,6 +72,27 @@ TEST_CASE_METHOD(Fixture, "a Kernel's call finds the kernel of its special case"
   CHECK(kernels_after(0) == 3);
 }
 
+TEST_CASE_METHOD(Fixture, "a Kernel's companion takes only rows that are aligned as it needs") {
+  const Kernel kernel = runtime.kernel(
+      {"rms_norm_backward", 4099, DType::f32, {{"weight", "true"}, {"dweight", "true"}}, 8});
+  const auto launches_with = [&](std::int64_t row_stride) {
+    View x = tensor(1, {8, 4099});
+    x.strides = {row_stride, 1};
+    const int before = driver.launches;
+    kernel.launch({{"x", x},
+                   {"dy", tensor(2, {8, 4099})},
+                   {"rstd", tensor(3, {8})},
+                   {"weight", tensor(4, {4099})},
+                   {"dx", tensor(5, {8, 4099})},
+                   {"dweight", tensor(6, {4099})},
+                   {"scratch", Scratch{tensor(7, {1}).data, 1 << 20}}},
+                  stream);
+    return driver.launches - before;
+  };
+  CHECK(launches_with(4099) == 1);
+  CHECK(launches_with(4104) == 2);
+}
+
 TEST_CASE_METHOD(Fixture, "with two GPUs", "[.]") {
   for (const CUdevice device : {0, 1, 0, 1}) {
     driver.current_device = device;
