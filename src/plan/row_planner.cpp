@@ -42,6 +42,9 @@ constexpr int most_unrolled_instructions = 256;
 // In shorter rows, most vectors would be at an end.
 constexpr int least_realigned_cols = 64;
 
+// Up to here, a kernel that sums columns is quicker an element at a time than realigning.
+constexpr int most_cols_summed_singly = 512;
+
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
 
@@ -74,6 +77,11 @@ class RowPlanner {
   // A thread's sums need it to have the same columns in every row.
   bool can_shift() const { return can_be_shifted(schedule_) && schedule_.column_sums.empty(); }
 
+  bool sums_singly() const {
+    return !schedule_.column_sums.empty() && problem_.cols <= most_cols_summed_singly &&
+           problem_.regime == Regime::many_rows && choices_ == PlanChoices{};
+  }
+
   bool has_vectors() const {
     if (problem_.alignment == Alignment::aligned) return true;
     if (problem_.alignment == Alignment::shifted && can_shift()) return true;
@@ -81,6 +89,7 @@ class RowPlanner {
     if (!schedule_.is_plain || choices_ != PlanChoices{.cluster = choices_.cluster}) return false;
     if (problem_.cols < least_realigned_cols || !problem_.strided.empty()) return false;
     if (schedule_.column_sums.empty()) return true;
+    if (sums_singly()) return false;
     // Sums in scratch would not be aligned with the vectors.
     RowPlanner trial(schedule_, problem_);
     trial.choose_vectors(true);
@@ -219,6 +228,9 @@ class RowPlanner {
            std::ranges::any_of(read, repeats) && vectors_ * cost_.bytes > 64 * kib;
   }
 
+  // A realigned tile's results all wait for their store, and may be wider than its inputs.
+  bool widens() const { return plan_.is_realigned && cost_.bytes < vector_bytes; }
+
   void choose_tuning(Access access) {
     // With few rows, a second matrix should not bring more blocks, which would only queue up.
     const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
@@ -235,6 +247,12 @@ class RowPlanner {
     tuning_.thread_bytes *= matrices;
     // Each element then takes a register, and another for its group's maximum.
     if (group_threads_ > 0 && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
+
+    if (access == Access::hold && widens()) tuning_.thread_bytes /= 2;
+    if (plan_.vector_width == 1 && schedule_.is_plain && sums_singly()) {
+      tuning_.thread_bytes = 8 * cost_.bytes;
+      tuning_.short_row_block = 128;
+    }
 
     // A cluster would pay for an exchange of many sums, or for the barrier before a scatter, after
     // very little of the row.
@@ -405,8 +423,7 @@ class RowPlanner {
   int registers_to_realign() const {
     if (!plan_.is_realigned || cost_.sum_bytes > 0) return 0;
     if (plan_.storage == Storage::streamed) return 16;
-    // A tile's results all wait for their store, and may be wider than its inputs.
-    return 8 + plan_.vectors_per_thread * std::max(0, vector_bytes / 4 - cost_.registers);
+    return 8 + (widens() ? 3 * plan_.vectors_per_thread : 0);
   }
 
   // These kernels spill badly in 64 registers, however little of the row they hold.

@@ -36,15 +36,17 @@ TEST_CASE("more rows than one launch takes", "[size]") {
   CHECK(same_bits(x.rows(rows - 2000, 2000), y.rows(rows - 2000, 2000)));
 }
 
-TEST_CASE("rows with an ignored target are not read", "[size]") {
-  // The second row lies a terabyte past the first, where there is no memory.
+TEST_CASE("of many long rows, those with an ignored target are not read", "[size]") {
+  // Each later row lies gigabytes past the first, where there is no memory.
+  constexpr std::int64_t count = 200;
   const Matrix x = Matrix(DType::f32, 1, 50000).randomize(1);
-  const View rows{x.view().data, DType::f32, {2, 50000}, {std::int64_t{1} << 38, 1}};
-  const Matrix targets(DType::i32, 2, 1);
-  const std::array<std::int32_t, 2> values{5, 7};
+  const View rows{x.view().data, DType::f32, {count, 50000}, {std::int64_t{1} << 34, 1}};
+  const Matrix targets(DType::i32, count, 1);
+  std::vector<std::int32_t> values(count, 7);
+  values.front() = 5;
   gpu().upload(targets.view().data, std::as_bytes(std::span(values)));
-  const Matrix loss(DType::f32, 2, 1);
-  const Matrix dx(DType::f32, 2, 50000);
+  const Matrix loss(DType::f32, count, 1);
+  const Matrix dx(DType::f32, count, 50000);
   for (const View& gradient : {View{}, dx.view()}) {
     cross_entropy(rows, targets.view(), loss.view(),
                   {.ignore_index = 7, .dx = gradient, .stream = gpu().stream()});
