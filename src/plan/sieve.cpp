@@ -38,7 +38,8 @@ Meshes meshes_for(const Schedule& schedule, const KernelPlan& plan, NodeId top) 
         const std::int64_t maxima = padded(k * std::min<std::int64_t>(kept, fan_out));
         meshes.most_maxima = std::max(meshes.most_maxima, maxima);
         // Reading an element again costs about a quarter of what a maximum does.
-        cost += maxima_per_round + static_cast<double>(maxima + k * kept / 4);
+        const std::int64_t reads = k * kept / 4;
+        cost += maxima_per_round + static_cast<double>(maxima + reads);
       }
       // If none fits, the smallest tells how much room is lacking.
       cost += 1e6 * static_cast<double>(
