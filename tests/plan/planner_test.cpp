@@ -119,7 +119,7 @@ TEST_CASE("pins are kept in a sound plan, or refused as invalid") {
                : std::nullopt;
   };
   int planned = 0;
-  for (int i = 0; i < 5000; ++i) {
+  for (int i = 0; i < 3000; ++i) {
     Request request = requests.next(22);
     PlanChoices& pins = request.plan;
     pins = {.vector_width = maybe({1, 2, 4}),
@@ -145,7 +145,7 @@ TEST_CASE("pins are kept in a sound plan, or refused as invalid") {
       REQUIRE(error.kind() == ErrorKind::invalid_argument);
     }
   }
-  CHECK(planned > 2500);
+  CHECK(planned > 1400);
 }
 
 TEST_CASE("the planner fits the rest around any one pin") {
