@@ -181,3 +181,6 @@ if(ROWJIT_CUDA_CRT_DIR AND ROWJIT_CUDART)
 else()
   rowjit_skipped_test(gpu.example "needs the CUDA runtime library")
 endif()
+
+# A long test that starts last would leave the other cores idle.
+set_tests_properties(compile PROPERTIES COST 100)

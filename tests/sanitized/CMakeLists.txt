@@ -43,3 +43,4 @@ rowjit_sanitized_test(host.sanitized.c_api c_api_tests)
 # To count allocations, these two replace the plain operator new with one that calls malloc.
 set_property(TEST host.sanitized.mock_driver host.sanitized.c_api APPEND
              PROPERTY ENVIRONMENT ASAN_OPTIONS=alloc_dealloc_mismatch=0)
+set_tests_properties(host.sanitized host.sanitized.mock_driver PROPERTIES COST 100)
