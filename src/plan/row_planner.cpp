@@ -8,6 +8,7 @@
 #include "plan/domains.hpp"
 #include "plan/intensity.hpp"
 #include "plan/pacing.hpp"
+#include "plan/registers.hpp"
 #include "plan/shared_memory.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/arithmetic.hpp"
@@ -22,13 +23,6 @@ constexpr int largest_default_block = 512;
 
 // With more of the row than this, a thread of the largest default block would spill.
 constexpr int most_row_registers = 72;
-
-// No kernel gets by with fewer, besides those for the row.
-constexpr int least_working_registers = 24;
-
-// After so many spills, this many registers go from the row to the work on it. Most spills are of
-// a register or two, and a larger step would cost the SM another block.
-constexpr int registers_for(int spills) { return spills == 0 ? 0 : 8 << (spills - 1); }
 
 // Compile time grows with the unrolled code.
 constexpr int most_default_vectors = 32;
@@ -60,8 +54,7 @@ class RowPlanner {
     spread_row();
     choose_rows_per_block();
     confirm_realigning();
-    choose_column_loads();
-    choose_register_budget();
+    choose_registers(schedule_, problem_, tuning_, plan_);
     choose_pacing(schedule_, problem_, tuning_, plan_);
     if (problem_.spills > 0)
       because("The first plan spilled, so this one leaves more registers free.");
@@ -228,9 +221,6 @@ class RowPlanner {
            std::ranges::any_of(read, repeats) && vectors_ * cost_.bytes > 64 * kib;
   }
 
-  // A realigned tile's results all wait for their store, and may be wider than its inputs.
-  bool widens() const { return plan_.is_realigned && cost_.bytes < vector_bytes; }
-
   void choose_tuning(Access access) {
     // With few rows, a second matrix should not bring more blocks, which would only queue up.
     const bool counts_one_matrix = access == Access::hold && problem_.regime == Regime::few_rows;
@@ -248,7 +238,7 @@ class RowPlanner {
     // Each element then takes a register, and another for its group's maximum.
     if (group_threads_ > 0 && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
 
-    if (access == Access::hold && widens()) tuning_.thread_bytes /= 2;
+    if (access == Access::hold && widens(plan_, cost_)) tuning_.thread_bytes /= 2;
     if (plan_.vector_width == 1 && schedule_.is_plain && sums_singly()) {
       tuning_.thread_bytes = 8 * cost_.bytes;
       tuning_.short_row_block = 128;
@@ -406,80 +396,12 @@ class RowPlanner {
       because("Rows may start anywhere, so vectors are shifted on their way.");
   }
 
-  // A load at the use comes after the exchange, where nothing hides its latency.
-  void choose_column_loads() {
-    const int registers = plan_.vectors_per_thread * cost_.column_registers;
-    const int with_row = registers + plan_.vectors_per_thread * cost_.registers;
-    const int budget = problem_.target->register_budget(threads_per_block(plan_),
-                                                        choices_.blocks_per_sm.value_or(1));
-    plan_.holds_columns =
-        plan_.storage == Storage::registers && registers > 0 &&
-        plan_.alignment != Alignment::shifted && !plan_.is_realigned && shortfalls_ == 0 &&
-        with_row <= std::min(tuning_.holding_registers, budget - least_working_registers);
-    if (plan_.holds_columns) because("The per-column inputs are small, so they load with the row.");
-  }
-
-  // A kernel that sums columns has enough as it is.
-  int registers_to_realign() const {
-    if (!plan_.is_realigned || cost_.sum_bytes > 0) return 0;
-    if (plan_.storage == Storage::streamed) return 16;
-    return 8 + (widens() ? 3 * plan_.vectors_per_thread : 0);
-  }
-
-  // These kernels spill badly in 64 registers, however little of the row they hold.
-  int least_registers() const {
-    const auto stored = program_.outputs_with(Extent::matrix).size();
-    const bool is_irregular =
-        plan_.storage == Storage::streamed || plan_.alignment != Alignment::aligned;
-    const bool needs_room = (stored > 0 && is_very_long_winded(schedule_)) ||
-                            (stored > 1 && is_irregular && is_long_winded(schedule_));
-    return needs_room ? 72 : 0;
-  }
-
-  void choose_register_budget() {
-    const Target& target = *problem_.target;
-    const int threads = threads_per_block(plan_);
-    const int row_registers =
-        plan_.vectors_per_thread *
-        (cost_.registers + (plan_.holds_columns ? cost_.column_registers : 0));
-    // The working registers have room for one per-column vector on its way, but not for two.
-    const bool loads_at_use = plan_.storage == Storage::registers && !plan_.holds_columns;
-    const int column_registers = loads_at_use && cost_.column_registers >= 8 ? 8 : 0;
-    const int usual =
-        row_registers + column_registers + registers_to_realign() + tuning_.working_registers;
-    const int wanted = std::max(usual, least_registers()) + registers_for(shortfalls_);
-    const std::int64_t sum_bytes = column_sum_bytes(schedule_, plan_);
-    const int with_sums = blocks_with_room(schedule_, plan_, target);
-    plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(
-        std::max(1, std::min(target.resident_blocks(threads, wanted), with_sums)));
-    require_room(schedule_, plan_, target);
-    if (sum_bytes > 0) {
-      because("A block takes row after row, and sums their columns in {} bytes of shared memory.",
-              sum_bytes);
-    }
-    const int budget = target.register_budget(threads, plan_.blocks_per_sm);
-    if (budget == 0) {
-      reject("{}: blocks_per_sm is {}, but an SM has room for {} of {} threads", program_.name,
-             plan_.blocks_per_sm, counted(target.resident_blocks(threads, 1), "block"), threads);
-    }
-    if (row_registers >= budget) {
-      reject(
-          "{}: vectors_per_thread {} takes {} registers, but {} of {} threads on an SM leave a "
-          "thread {}",
-          program_.name, plan_.vectors_per_thread, row_registers,
-          counted(plan_.blocks_per_sm, "block"), threads, budget);
-    }
-    because("The row takes {} of a thread's registers; a budget of {} fits {} on an SM.",
-            row_registers, budget, counted(plan_.blocks_per_sm, "block"));
-  }
-
   const Schedule& schedule_;
   const Program& program_ = schedule_.program;
   const Problem& problem_;
   const PlanChoices& choices_;
-  const int shortfalls_ = std::max(0, problem_.spills - fencing_replans);
   // Whether one form of an invariant kernel spills must not decide the order of its sums.
-  const int reshapings_ = problem_.batch_invariant ? 0 : shortfalls_;
+  const int reshapings_ = problem_.batch_invariant ? 0 : shortfalls_of(problem_);
   KernelPlan plan_;
   std::int64_t vectors_ = 0;
   int group_threads_ = 0;
