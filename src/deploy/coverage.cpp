@@ -24,15 +24,12 @@ bool is_possible(const Spec& spec) {
 
 std::vector<PlanChoices> tuned_plans_of(const Spec& spec, const Services& services) {
   std::vector<PlanChoices> plans;
-  if (!can_be_tuned(spec)) return plans;
-  for (const std::filesystem::path& dir : services.compiler.disk().folders()) {
-    for (const TuningFile& file : TuningFile::for_any_gpu(dir, tuning_subject(spec))) {
-      try {
-        if (const auto pins = file.read(services.settings.cache.trusts_others))
-          plans.push_back(*pins);
-      } catch (const Error& error) {
-        services.reporter.warn(formatted("skipping {}: {}", file.path().string(), error.what()));
-      }
+  for (const TuningFile& file : tuning_files_of(spec, services.compiler.disk())) {
+    try {
+      if (const auto pins = file.read(services.settings.cache.trusts_others))
+        plans.push_back(*pins);
+    } catch (const Error& error) {
+      services.reporter.warn(formatted("skipping {}: {}", file.path().string(), error.what()));
     }
   }
   return plans;

@@ -1,7 +1,5 @@
 #include "runtime/kernel_store.hpp"
 
-#include <algorithm>
-
 #include "runtime/checked_call.hpp"
 #include "runtime/tuned_plan.hpp"
 #include "support/format.hpp"
@@ -37,9 +35,7 @@ bool KernelStore::lacks(const Operation& operation, const Given& given) {
   if (binding.is_idle()) return false;
   const CallSpec exact = settings.batch_invariant ? call.spec().invariant(binding) : call.spec();
   return lacked_.get(exact, [&] {
-    const CallSpec ranged = exact.in_range(binding.rows());
-    const bool has_range = settings.width_ranges.value_or(true) && ranged != exact;
-    if (is_cached(exact) || (has_range && is_cached(ranged))) return false;
+    if (is_cached(exact) || is_cached(widest_for(exact, binding.rows()))) return false;
     const Spec spec = exact.whole().on(current_target());
     services_->record(spec);
     services_->reporter.warn(
@@ -56,8 +52,8 @@ const Launcher& KernelStore::offer_to_calls(const CallSpec& spec) {
 
 const Launcher& KernelStore::choose(const CallSpec& exact, std::int64_t rows) {
   const Settings& settings = services_->settings;
-  const CallSpec ranged = exact.in_range(rows);
-  if (!settings.width_ranges.value_or(true) || ranged == exact) return offer_to_calls(exact);
+  const CallSpec ranged = widest_for(exact, rows);
+  if (ranged == exact) return offer_to_calls(exact);
   if (const Launcher* const* known = called_.find(ranged)) return **known;
   if (settings.cache_only) {
     const bool takes_range = (settings.width_ranges || !is_cached(exact)) && is_cached(ranged);
@@ -68,16 +64,16 @@ const Launcher& KernelStore::choose(const CallSpec& exact, std::int64_t rows) {
   return offer_to_calls(takes_range ? ranged : exact);
 }
 
+CallSpec KernelStore::widest_for(const CallSpec& exact, std::int64_t rows) const {
+  return services_->settings.width_ranges.value_or(true) ? exact.in_range(rows) : exact;
+}
+
 bool KernelStore::is_cached(const CallSpec& spec) const {
   return services_->compiler.has(Blueprint(spec.whole().on(current_target())).compile_job());
 }
 
 bool KernelStore::is_tuned(const CallSpec& call) const {
-  const Spec spec = call.whole().on(current_target());
-  const auto has_plan = [&](const std::filesystem::path& dir) {
-    return !TuningFile::for_any_gpu(dir, tuning_subject(spec)).empty();
-  };
-  return can_be_tuned(spec) && std::ranges::any_of(services_->compiler.disk().folders(), has_plan);
+  return !tuning_files_of(call.whole().on(current_target()), services_->compiler.disk()).empty();
 }
 
 std::shared_ptr<const Launcher> KernelStore::launcher_for(Spec spec) {

@@ -35,6 +35,10 @@ class KernelStore {
  private:
   // The kernel for a call's own length, or for its range.
   const Launcher& choose(const CallSpec& exact, std::int64_t rows);
+
+  // The range that may stand in for a call's own length, or else that length.
+  CallSpec widest_for(const CallSpec& exact, std::int64_t rows) const;
+
   bool is_cached(const CallSpec& spec) const;
   bool is_tuned(const CallSpec& call) const;
 

@@ -1,6 +1,7 @@
 #include "runtime/tuned_plan.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "rowjit/tuning.hpp"
 #include "support/errors.hpp"
@@ -24,6 +25,16 @@ detail::TuningSubject detail::tuning_subject(const Spec& spec) {
           .operands = operands,
           .alignment = spec.problem.alignment,
           .has_few_rows = spec.problem.regime == Regime::few_rows};
+}
+
+std::vector<detail::TuningFile> detail::tuning_files_of(const Spec& spec, const DiskCache& cache) {
+  std::vector<TuningFile> files;
+  if (!can_be_tuned(spec)) return files;
+  for (const std::filesystem::path& dir : cache.folders()) {
+    std::ranges::move(TuningFile::for_any_gpu(dir, tuning_subject(spec)),
+                      std::back_inserter(files));
+  }
+  return files;
 }
 
 void store_tuned_plan(const std::filesystem::path& cache_dir, std::string_view gpu,

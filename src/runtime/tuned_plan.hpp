@@ -1,6 +1,7 @@
 // Which kernels take a tuned plan, and what their tuning files call them.
 #pragma once
 
+#include "jit/disk_cache.hpp"
 #include "jit/tuning_file.hpp"
 #include "runtime/spec.hpp"
 
@@ -16,5 +17,8 @@ inline bool can_be_tuned(const Spec& spec) {
 
 // The pins of `spec` play no part.
 TuningSubject tuning_subject(const Spec& spec);
+
+// For any model of GPU, in all of the cache's folders. None if the kernel takes no tuned plan.
+std::vector<TuningFile> tuning_files_of(const Spec& spec, const DiskCache& cache);
 
 }  // namespace rowjit::detail
