@@ -42,6 +42,7 @@ rowjit_test_program(host_tests
   ir/gradients_test.cpp
   jit/disk_cache_test.cpp
   jit/nvrtc_test.cpp
+  lang/formula_builder_test.cpp
   lang/formula_errors_test.cpp
   lang/formula_test.cpp
   plan/planner_test.cpp
