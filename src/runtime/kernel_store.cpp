@@ -35,7 +35,8 @@ bool KernelStore::lacks(const Operation& operation, const Given& given) {
   if (binding.is_idle()) return false;
   const CallSpec exact = settings.batch_invariant ? call.spec().invariant(binding) : call.spec();
   return lacked_.get(exact, [&] {
-    if (is_cached(exact) || is_cached(widest_for(exact, binding.rows()))) return false;
+    const CallSpec ranged = widest_for(exact, binding.rows());
+    if (is_cached(exact) || (ranged != exact && is_cached(ranged))) return false;
     const Spec spec = exact.whole().on(current_target());
     services_->record(spec);
     services_->reporter.warn(
