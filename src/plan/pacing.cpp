@@ -8,7 +8,6 @@
 #include "plan/shared_memory.hpp"
 #include "plan/vector_cost.hpp"
 #include "support/arithmetic.hpp"
-#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
@@ -82,8 +81,8 @@ class Pacer {
     if (tile_bytes == 0 || !schedule_.is_plain || plan_.is_realigned) return;
     plan_.stashed_tiles = static_cast<int>(std::min<std::int64_t>(plan_.tiles, room / tile_bytes));
     if (plan_.stashed_tiles == 0) return;
-    plan_.reasons.push_back(formatted("Shared memory keeps {} of {} from being read again.",
-                                      plan_.stashed_tiles, counted(plan_.tiles, "tile")));
+    plan_.because("Shared memory keeps {} of {} from being read again.", plan_.stashed_tiles,
+                  counted(plan_.tiles, "tile"));
   }
 
   void choose_prefetch(std::int64_t bytes) {
@@ -97,8 +96,8 @@ class Pacer {
         (schedule_.program.skip && plan_.skips_rows) || schedule_.program.reach || plan_.margin > 0
             ? Prefetch::before_loads
             : Prefetch::after_loads;
-    plan_.reasons.push_back(formatted("L2 fetches {} ahead, so that loads wait less.",
-                                      counted(plan_.prefetch_distance, "row")));
+    plan_.because("L2 fetches {} ahead, so that loads wait less.",
+                  counted(plan_.prefetch_distance, "row"));
   }
 
   // Warps that take row after row by themselves drift apart, which costs memory up to 5% of its
@@ -129,8 +128,7 @@ class Pacer {
       plan_.prefetch = Prefetch::after_loads;
       plan_.prefetched_inputs = all_inputs;
     }
-    if (plan_.prefetched_inputs > 0)
-      plan_.reasons.emplace_back("L2 fetches a block's next rows early.");
+    if (plan_.prefetched_inputs > 0) plan_.because("L2 fetches a block's next rows early.");
   }
 
   const Schedule& schedule_;

@@ -51,8 +51,7 @@ KernelPlan invariant_plan(const Schedule& schedule, const Problem& problem) {
     if (!problem.strided.empty()) plan.prefetched_inputs = 0;
     if (problem.alignment != Alignment::aligned && plan.vector_width > 1) {
       plan.alignment = Alignment::unaligned;
-      plan.reasons.emplace_back(
-          "Its rows may start anywhere, so vectors move an element at a time.");
+      plan.because("Its rows may start anywhere, so vectors move an element at a time.");
     }
     return plan;
   }
@@ -90,7 +89,7 @@ KernelPlan make_plan(const Schedule& schedule, const Problem& problem) {
   plan.strided = problem.strided;
   plan.is_invariant = problem.batch_invariant;
   if (plan.is_invariant)
-    plan.reasons.emplace_back("The kernel is batch invariant, so this plan serves all row counts.");
+    plan.because("The kernel is batch invariant, so this plan serves all row counts.");
   return plan;
 }
 

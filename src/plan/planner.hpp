@@ -8,6 +8,7 @@
 #include "plan/tuning.hpp"
 #include "rowjit/plan.hpp"
 #include "schedule/schedule.hpp"
+#include "support/format.hpp"
 
 namespace rowjit::detail {
 
@@ -36,6 +37,11 @@ struct Problem {
 
 // A plan, with the details that follow from it. Nobody pins those, so they can change freely.
 struct KernelPlan : Plan {
+  template <class... Args>
+  void because(fmt::format_string<Args...> format, Args&&... args) {
+    reasons.push_back(formatted(format, std::forward<Args>(args)...));
+  }
+
   bool holds_columns = false;  // per-column inputs are loaded with the row, not at their use
   bool locates_early = false;  // the outputs' addresses are found before the exchange
   int stashed_tiles = 0;       // of a streamed row, that wait in shared memory and are read once

@@ -25,7 +25,7 @@ class RegisterPlanner {
         plan_.alignment != Alignment::shifted && !plan_.is_realigned && shortfalls_ == 0 &&
         with_row <= std::min(tuning_.holding_registers, budget - least_working_registers);
     if (plan_.holds_columns)
-      plan_.reasons.emplace_back("The per-column inputs are small, so they load with the row.");
+      plan_.because("The per-column inputs are small, so they load with the row.");
   }
 
   void choose_blocks_per_sm() {
@@ -46,9 +46,9 @@ class RegisterPlanner {
         std::max(1, std::min(target.resident_blocks(threads, wanted), with_sums)));
     require_room(schedule_, plan_, target);
     if (sum_bytes > 0) {
-      plan_.reasons.push_back(formatted(
+      plan_.because(
           "A block takes row after row, and sums their columns in {} bytes of shared memory.",
-          sum_bytes));
+          sum_bytes);
     }
     const int budget = target.register_budget(threads, plan_.blocks_per_sm);
     if (budget == 0) {
@@ -63,9 +63,8 @@ class RegisterPlanner {
           schedule_.program.name, plan_.vectors_per_thread, row_registers,
           counted(plan_.blocks_per_sm, "block"), threads, budget);
     }
-    plan_.reasons.push_back(
-        formatted("The row takes {} of a thread's registers; a budget of {} fits {} on an SM.",
-                  row_registers, budget, counted(plan_.blocks_per_sm, "block")));
+    plan_.because("The row takes {} of a thread's registers; a budget of {} fits {} on an SM.",
+                  row_registers, budget, counted(plan_.blocks_per_sm, "block"));
   }
 
  private:

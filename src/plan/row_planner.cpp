@@ -57,16 +57,11 @@ class RowPlanner {
     choose_registers(schedule_, problem_, tuning_, plan_);
     choose_pacing(schedule_, problem_, tuning_, plan_);
     if (problem_.spills > 0)
-      because("The first plan spilled, so this one leaves more registers free.");
+      plan_.because("The first plan spilled, so this one leaves more registers free.");
     return std::move(plan_);
   }
 
  private:
-  template <class... Args>
-  void because(fmt::format_string<Args...> format, Args&&... args) {
-    plan_.reasons.push_back(formatted(format, std::forward<Args>(args)...));
-  }
-
   // A thread's sums need it to have the same columns in every row.
   bool can_shift() const { return can_be_shifted(schedule_) && schedule_.column_sums.empty(); }
 
@@ -109,18 +104,20 @@ class RowPlanner {
     group_threads_ = threads_per_group(schedule_, plan_);
 
     if (choices_.vector_width) {
-      because("The vector width is pinned.");
+      plan_.because("The vector width is pinned.");
     } else if (!problem_.strided.empty()) {
-      because("A row's elements are not neighbours, so they move one at a time.");
+      plan_.because("A row's elements are not neighbours, so they move one at a time.");
     } else if (!has_vectors) {
-      because("Rows start at different offsets, so no vector suits them all.");
+      plan_.because("Rows start at different offsets, so no vector suits them all.");
     } else if (width < full_vector_width(program_)) {
-      because("Vectors of {} are the widest that divide the row.", width);
+      plan_.because("Vectors of {} are the widest that divide the row.", width);
     } else {
-      because("{} make {} bytes of the widest matrix.", counted(width, "element"), vector_bytes);
+      plan_.because("{} make {} bytes of the widest matrix.", counted(width, "element"),
+                    vector_bytes);
     }
     if (plan_.alignment == Alignment::shifted) {
-      because("Rows may start or end inside a vector, so their ends go an element at a time.");
+      plan_.because(
+          "Rows may start or end inside a vector, so their ends go an element at a time.");
     }
   }
 
@@ -195,14 +192,16 @@ class RowPlanner {
     const Access access = plan_.storage == Storage::registers ? held : streamed;
     choose_tuning(access);
     if (choices_.storage) {
-      because("The storage is pinned.");
+      plan_.because("The storage is pinned.");
     } else if (access == held) {
-      because("The row is needed after its reduction and fits in registers, so it is read once.");
+      plan_.because(
+          "The row is needed after its reduction and fits in registers, so it is read once.");
     } else if (access == Access::read_once) {
-      because("Nothing needs the row after its reduction, so it streams past and is not held.");
+      plan_.because(
+          "Nothing needs the row after its reduction, so it streams past and is not held.");
     } else {
-      because("{} can hold {} columns; this row is longer, so each pass reads it again.",
-              counted(largest_cluster(), "block"), capacity * plan_.vector_width);
+      plan_.because("{} can hold {} columns; this row is longer, so each pass reads it again.",
+                    counted(largest_cluster(), "block"), capacity * plan_.vector_width);
     }
   }
 
@@ -312,10 +311,11 @@ class RowPlanner {
     plan_.vectors_per_thread =
         choices_.vectors_per_thread.value_or(static_cast<int>(divide_up(share, plan_.tiles)));
 
-    because("With {} rows, {} of {} to a row gives each thread {}{}.",
-            problem_.regime == Regime::few_rows ? "few" : "many", counted(plan_.cluster, "block"),
-            counted(plan_.threads_per_row, "thread"), counted(share, "vector"),
-            plan_.tiles > 1 ? formatted(", {} at a time", plan_.vectors_per_thread) : "");
+    plan_.because("With {} rows, {} of {} to a row gives each thread {}{}.",
+                  problem_.regime == Regime::few_rows ? "few" : "many",
+                  counted(plan_.cluster, "block"), counted(plan_.threads_per_row, "thread"),
+                  counted(share, "vector"),
+                  plan_.tiles > 1 ? formatted(", {} at a time", plan_.vectors_per_thread) : "");
   }
 
   void fit_groups() {
@@ -382,7 +382,7 @@ class RowPlanner {
           max_threads_per_block);
     }
     if (plan_.rows_per_block > 1 && !choices_.rows_per_block) {
-      because("Rows are short, so {} share a block.", plan_.rows_per_block);
+      plan_.because("Rows are short, so {} share a block.", plan_.rows_per_block);
     }
   }
 
@@ -393,7 +393,7 @@ class RowPlanner {
     const std::int64_t runs = threads_per_block(plan_) / lanes * plan_.vectors_per_thread;
     plan_.is_realigned &= lanes >= 4 && 2 * matrices * runs * vector_bytes <= 32 * kib;
     if (plan_.is_realigned)
-      because("Rows may start anywhere, so vectors are shifted on their way.");
+      plan_.because("Rows may start anywhere, so vectors are shifted on their way.");
   }
 
   const Schedule& schedule_;

@@ -96,8 +96,8 @@ class SelectionPlanner {
     require(threads_per_block(plan_) % warp_size == 0 &&
                 threads_per_block(plan_) <= max_threads_per_block,
             "a block must have a multiple of 32 threads, up to 1024");
-    plan_.reasons.push_back(formatted("{} hold a row, and pick its best {} one by one.",
-                                      counted(threads, "thread"), k_));
+    plan_.because("{} hold a row, and pick its best {} one by one.", counted(threads, "thread"),
+                  k_);
     registers_ = 2 * plan_.vectors_per_thread * plan_.vector_width + 40 +
                  (schedule_.revisits_row() ? plan_.vectors_per_thread * cost_.registers : 0);
   }
@@ -132,9 +132,9 @@ class SelectionPlanner {
     plan_.cluster = choices_.cluster.value_or(
         std::min({blocks, largest_default_cluster, 4096 / threads, problem_.max_cluster}));
     plan_.tiles = divide_up(vectors_, tile * plan_.cluster);
-    plan_.reasons.push_back(formatted(
+    plan_.because(
         "{} of {} read a row, and keep the {} best of its groups of columns to read again.",
-        counted(plan_.cluster, "block"), counted(threads, "thread"), k_));
+        counted(plan_.cluster, "block"), counted(threads, "thread"), k_);
     registers_ = std::max(4, cost_.registers) * wanted_vectors + 32;
     // The sieve works on all the vectors that it has in flight at once.
     if (schedule_.stages.size() > 1) registers_ += is_long_winded(schedule_) ? 56 : 16;
