@@ -12,25 +12,30 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from rowjit import _native
 from rowjit._native import is_plain_call
 from rowjit.torch._context import refuse_other_derivatives
 from rowjit.torch._operation import BUILT_IN
 from rowjit.torch._operator import Call, Gradients, Operator, Outputs
 from rowjit.torch._schema import Schema
 
-# Takes a built-in operation and all its operands by name, with a tensor for each output.
+# Takes the id of an operation and all its operands by name, with a tensor for each output.
 Launch = Callable[[str, dict[str, object]], None]
 
 # Takes autograd's context, the arguments and the outputs.
 Save = Callable[[Any, Sequence[Any], Outputs], None]
 
-# Takes the context and the gradient of the first output, which is the only one to have any. Returns
-# those of the first arguments.
-Differentiate = Callable[[Any, Tensor], Gradients]
+# Takes the context and the gradient of each differentiable output, of which one at least is not
+# None. Returns those of the first arguments.
+Differentiate = Callable[..., Gradients]
 
 
 def _launch(op: str, operands: dict[str, object]) -> None:
-    BUILT_IN[op].run(operands)
+    if op in BUILT_IN:
+        BUILT_IN[op].run(operands)
+    else:
+        # A formula that is only ever launched from here needs no operator of its own.
+        _native.Operation.with_id(op).run(operands, False)
 
 
 def skip_launch(op: str, operands: dict[str, object]) -> None:
@@ -50,12 +55,14 @@ class Composite(Operator):
         return self.dispatch(*arguments)
 
 
-def differentiable(forward: Composite, save: Save, differentiate: Differentiate) -> Call:
-    """Returns a function of the arguments of `forward`."""
+def differentiable(
+    forward: Composite, save: Save, differentiate: Differentiate, count: int = 1
+) -> Call:
+    """Returns a function of the arguments of `forward`, with gradients for `count` outputs."""
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Outputs) -> None:
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*output[1:])
+        ctx.mark_non_differentiable(*output[count:])
         save(ctx, inputs, output)
 
     def gradients(ctx: Any, upstream: Gradients) -> tuple[Tensor | None, ...]:
@@ -64,9 +71,9 @@ def differentiable(forward: Composite, save: Save, differentiate: Differentiate)
                 f"{forward.name}: rowjit does not support double backward (create_graph=True)"
             )
         needs = ctx.needs_input_grad
-        if upstream[0] is None:
+        if all(each is None for each in upstream[:count]):
             return (None,) * len(needs)
-        found = differentiate(ctx, upstream[0])
+        found = differentiate(ctx, *upstream[:count])
         if any(needs[len(found) :]):
             raise NotImplementedError(f"{forward.name}: an input needs a gradient, and has none")
         return (*found, *[None] * (len(needs) - len(found)))
