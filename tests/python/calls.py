@@ -109,6 +109,14 @@ CALLS = {
         lambda a: rj.linear_cross_entropy(a.x, a.head, a.target),
         lambda a: surprisal(F.linear(a.x, a.head), a.target).mean(),
     ),
+    "linear_token_logprob": (
+        lambda a: rj.linear_token_logprob(a.x, a.head, a.target).logprob,
+        lambda a: -surprisal(F.linear(a.x, a.head), a.target),
+    ),
+    "linear_kl_divergence": (
+        lambda a: rj.linear_kl_divergence(a.x, a.head, a.other, a.head, reduction="mean"),
+        lambda a: kl(F.linear(a.x, a.head), F.linear(a.other, a.head)).mean(),
+    ),
     "token_logprob": (
         lambda a: rj.token_logprob(a.x, a.target).logprob,
         lambda a: -surprisal(a.x, a.target),

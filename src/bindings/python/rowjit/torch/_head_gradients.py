@@ -28,8 +28,8 @@ def rounded_gradients(gradients: Outputs, wanted: Wanted) -> Gradients:
 
 def scaled_gradients(early: Outputs, wanted: Wanted, factor: Tensor, counts: Tensor) -> Gradients:
     # The gradient of an ignored row is 0, even times infinity.
-    of_rows = torch.where(counts, factor, 0).unsqueeze(-1)
-    of_sums = torch.where(counts.any(), factor, 0).view(1)
+    of_rows = factor.expand(counts.shape).masked_fill(~counts, 0).unsqueeze(-1)
+    of_sums = factor.masked_fill(~counts.any(), 0).view(1)
     found, factors = iter(early), (of_rows, of_sums, of_sums)
     return [
         None if dtype is None else _scaled(next(found), factors[i % 3], dtype)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rowjit.torch._context import autocast_dtype
+from rowjit.torch._operand import as_number
 
 _NAMES = ("input", "linear_weight", "linear_bias")
 
@@ -61,3 +62,10 @@ def check_one_device(op: str, first: Tensor, *others: Tensor | None) -> None:
 def check_chunk_rows(op: str, chunk_rows: int) -> None:
     if chunk_rows < 1:
         raise ValueError(f"{op}: chunk_rows is {chunk_rows}; it must be positive")
+
+
+def checked_temperature(op: str, temperature: float) -> float:
+    temperature = as_number(op, "temperature", temperature)
+    if not temperature > 0:
+        raise ValueError(f"{op}: temperature is {temperature}; it must be positive")
+    return temperature

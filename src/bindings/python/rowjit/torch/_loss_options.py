@@ -38,18 +38,26 @@ def loss_numbers(
     valid_classes: int | None,
 ) -> dict[str, Any]:
     """The members of `LossOptions`, to which a call can add its other operands."""
-    if reduction not in ("none", "sum", "mean"):
-        raise ValueError(f"{op}: reduction is {reduction!r}; it must be 'none', 'sum' or 'mean'")
+    check_reduction(op, reduction)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"{op}: label_smoothing is {label_smoothing}; it must be from 0 to 1")
     return {
         "ignore_index": -100 if ignore_index is None else ignore_index,
         "label_smoothing": label_smoothing,
         "z_loss": z_loss,
-        "softcap": 0.0 if softcap is None else _positive(op, "softcap", softcap),
+        "softcap": cap_operand(op, "softcap", softcap),
         "logit_scale": logit_scale,
         "valid_cols": 0 if valid_classes is None else _positive(op, "valid_classes", valid_classes),
     }
+
+
+def check_reduction(op: str, reduction: str) -> None:
+    if reduction not in ("none", "sum", "mean"):
+        raise ValueError(f"{op}: reduction is {reduction!r}; it must be 'none', 'sum' or 'mean'")
+
+
+def cap_operand(op: str, name: str, softcap: float | None) -> float:
+    return 0.0 if softcap is None else _positive(op, name, softcap)
 
 
 def _positive(op: str, name: str, value: float) -> float:
