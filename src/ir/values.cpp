@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "support/elements.hpp"
 
@@ -111,6 +112,26 @@ Value silu(Value x) {
   const Value opening = sigmoid(real);
   const Value y = real * opening;
   return x.builder->with_slope(y, {real, y * (1 - opening) + opening});
+}
+
+Value gelu(Value argument) {
+  const Value x = convert(Type::real, argument);
+  const Value half = x * 0.5;
+  const Value twice_share = apply(Function::erf, {x * (1 / std::numbers::sqrt2)}) + 1;
+  const Value y = half * twice_share;
+  const Value density = exp(x * -half) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return x.builder->with_slope(y, {x, x * density + twice_share * 0.5});
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+Value gelu_tanh(Value argument) {
+  constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double cubic = linear * 0.044715;
+  const Value x = convert(Type::real, argument);
+  const Value opening = sigmoid(x * (x * x * cubic + linear));
+  const Value y = x * opening;
+  const Value steepness = x * x * (3 * cubic) + linear;
+  return x.builder->with_slope(y, {x, y * (1 - opening) * steepness + opening});
 }
 
 Value slice(Value x, action::Slice place, Size width) { return x.builder->add(place, {x}, width); }

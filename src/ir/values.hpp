@@ -55,6 +55,8 @@ inline Value rsqrt(Value x) { return apply(Function::rsqrt, {x}); }
 inline Value tanh(Value x) { return apply(Function::tanh, {x}); }
 inline Value sigmoid(Value x) { return apply(Function::sigmoid, {x}); }
 Value silu(Value x);
+Value gelu(Value argument);
+Value gelu_tanh(Value argument);
 
 inline Value where(Value condition, Value if_true, Value if_false) {
   return apply(Function::where, {condition, if_true, if_false});

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numbers>
 
 #include "ir/values.hpp"
 #include "lang/counts.hpp"
@@ -58,26 +57,6 @@ Value clamp(Values x) {
 }
 
 Value relu(Value x) { return where(apply(Function::less_equal, {x, x.builder->integer(0)}), 0, x); }
-
-Value gelu(Value argument) {
-  const Value x = convert(Type::real, argument);
-  const Value half = x * 0.5;
-  const Value twice_share = apply(Function::erf, {x * (1 / std::numbers::sqrt2)}) + 1;
-  const Value y = half * twice_share;
-  const Value density = exp(x * -half) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-  return x.builder->with_slope(y, {x, x * density + twice_share * 0.5});
-}
-
-// (1 + tanh(u)) / 2 is sigmoid(2u).
-Value gelu_tanh(Value argument) {
-  constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  constexpr double cubic = linear * 0.044715;
-  const Value x = convert(Type::real, argument);
-  const Value opening = sigmoid(x * (x * x * cubic + linear));
-  const Value y = x * opening;
-  const Value steepness = x * x * (3 * cubic) + linear;
-  return x.builder->with_slope(y, {x, y * (1 - opening) * steepness + opening});
-}
 
 // Unlike that of a plain square root, its gradient at a row of zeros is 0.
 Value norm(Value argument, Group by) {
