@@ -55,8 +55,8 @@ struct Operand {
   bool is_compiled = false;       // a kernel serves one value of this number, which a Request gives
   bool may_be_nonfinite = false;  // this number may be an infinity or NaN
 
-  // Set where a formula gives it named axes, or a width other than cols. Then `extent` is only the
-  // nearest kind, and `shape` is as declared, such as "[tokens, heads, cols / 2]".
+  // Set where `extent` is only the nearest kind, as with named axes or a width other than cols.
+  // Then `shape` is as declared, such as "[tokens, heads, cols / 2]".
   std::string shape{};
   std::shared_ptr<const detail::Form> form{};
 

@@ -70,7 +70,7 @@ class Binder {
     if (operand.is_number()) {
       bound = bind_number(operation_, operand, given_[index]);
       if (!is_required && is_default(bound)) return;
-      if (operand.is_compiled) binding_.signature_.compiled_number = bound.integer;
+      if (operand.is_compiled) take_compiled_number(bound.integer);
       clear_strides();
     } else if (given_.has(index)) {
       bound = bind_tensor(index, tensor_in(operand, given_[index]));
@@ -82,6 +82,13 @@ class Binder {
     bound.index = static_cast<std::uint8_t>(index);
     binding_.signature_.add(index, bound.dtype);
     ++binding_.operand_count_;
+  }
+
+  // It comes before the tensors whose widths follow from it.
+  void take_compiled_number(std::int64_t number) {
+    if (operation_.require_number_fit != nullptr)
+      operation_.require_number_fit(operation_, binding_.cols_, number);
+    binding_.signature_.compiled_number = number;
   }
 
   Tensor tensor_in(const Operand& operand, const Given::Value& value) const {

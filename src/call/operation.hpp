@@ -66,6 +66,9 @@ struct Operation : OperationInfo {
   // Throws for a row length that its parts and groups do not fit. May be empty.
   std::function<void(std::int64_t)> require_fit{};
 
+  // Throws for a compiled number that does not fit the row length. May be null.
+  void (*require_number_fit)(const Operation&, std::int64_t cols, std::int64_t number) = nullptr;
+
   void require_cols(std::int64_t cols) const {
     require_valid_cols(name, cols);
     if (require_fit) require_fit(cols);

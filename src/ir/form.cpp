@@ -16,7 +16,10 @@ Axes axes_of(const Operand& operand) {
 
 Size width_of(const Operand& operand, std::int64_t k) {
   if (!varies_by_column(operand.extent)) return Size(1);
-  if (operand.form != nullptr) return operand.form->width.value();
+  if (const Form* form = operand.form.get()) {
+    const Size width = form->width.value();
+    return form->width_per_number ? width + *form->width_per_number * k : width;
+  }
   if (operand.extent == Extent::per_group) return Size::cols() / group_columns;
   return operand.extent == Extent::per_winner ? Size(k) : Size::cols();
 }

@@ -9,9 +9,10 @@ bool Program::has(std::string_view operand) const {
 }
 
 Size Program::width_of(std::size_t operand) const {
-  const bool has_winners = operands[operand].extent == Extent::per_winner;
-  const double k =
-      has_winners ? std::ranges::find_if(operands, &Operand::is_compiled)->default_value : 0;
+  // A special case compiles a real number in, which may be infinite and sizes nothing.
+  const auto number = std::ranges::find_if(
+      operands, [](const Operand& each) { return each.is_compiled && each.dtype == DType::i64; });
+  const double k = number != operands.end() ? number->default_value : 0;
   return detail::width_of(operands[operand], static_cast<std::int64_t>(k));
 }
 

@@ -99,6 +99,8 @@ Spec Spec::of(const Request& request) {
     reject("{}: the row count cannot be {}", operation.name, *request.rows);
   }
   const Signature signature = operation.signature(request.dtype, request.options);
+  if (operation.require_number_fit != nullptr)
+    operation.require_number_fit(operation, request.cols, signature.compiled_number);
   const int full_width = full_vector_width(operation, signature);
   if (request.max_cols != 0 && request.max_cols < request.cols) {
     reject("{}: a range from {} columns cannot end at {}", operation.name, request.cols,
