@@ -136,6 +136,46 @@ void normalize(const ConstView& x, const View& y, const NormalizeOptions& option
 void normalize_backward(const ConstView& x, const ConstView& dy, const View& dx,
                         const NormalizeOptions& options = {});
 
+struct SwigluOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  Scratch scratch{};
+};
+
+// y = silu(gate) * up. The two may be the halves of a packed projection, and so may their
+// gradients.
+void swiglu(const ConstView& gate, const ConstView& up, const View& y,
+            const SwigluOptions& options = {});
+void swiglu_backward(const ConstView& gate, const ConstView& up, const ConstView& dy,
+                     const View& dgate, const View& dup, const SwigluOptions& options = {});
+
+struct GegluOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  bool approximate = false;  // takes gelu's tanh form
+  Scratch scratch{};
+};
+
+// The same with gelu.
+void geglu(const ConstView& gate, const ConstView& up, const View& y,
+           const GegluOptions& options = {});
+void geglu_backward(const ConstView& gate, const ConstView& up, const ConstView& dy,
+                    const View& dgate, const View& dup, const GegluOptions& options = {});
+
+struct RotaryOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  bool interleaved = false;  // pairs neighbours, and not the two halves of the rotated columns
+  Scratch scratch{};
+};
+
+// cos and sin have a column for each pair, and their other axes broadcast to those of x. Any
+// columns of x beyond those pairs pass unchanged.
+void rotary(const ConstView& x, const ConstView& cos, const ConstView& sin, const View& y,
+            const RotaryOptions& options = {});
+void rotary_backward(const ConstView& dy, const ConstView& cos, const ConstView& sin,
+                     const View& dx, const RotaryOptions& options = {});
+
 struct NormBackwardOptions {
   ConstView weight{};
   float weight_offset = 0;

@@ -23,7 +23,7 @@ struct Request {
 
   // Maps a tensor operand's name to "true", "false" or a dtype: {"weight", "f32"}.
   // An optional number takes "true" or "false"; its value comes with each launch. Only topk's k
-  // takes its value here.
+  // and rotary's unrotated take their values here.
   std::map<std::string, std::string> options{};
 
   // Only selects between the plans for few and for many rows (the default). Either takes any count.

@@ -5,6 +5,7 @@
 #include "runtime/kernel_store.hpp"
 #include "runtime/scratch.hpp"
 #include "support/errors.hpp"
+#include "support/text.hpp"
 
 namespace rowjit {
 namespace {
@@ -129,6 +130,23 @@ std::int64_t k_of(std::string_view op, const Dims& indices) {
   return indices[indices.size() - 1];
 }
 
+template <OperationName op>
+void run_rotary(Named<ConstView> input, const ConstView& cos, const ConstView& sin,
+                Named<View> output, const RotaryOptions& options) {
+  const auto columns_of = [](std::string_view name, const Dims& shape) {
+    if (shape.empty()) detail::reject("{}: {} has no axes; it needs at least one", op.text, name);
+    return shape[shape.size() - 1];
+  };
+  const std::int64_t cols = columns_of(input.name, input.value.shape);
+  const std::int64_t pairs = columns_of("cos", cos.shape);
+  if (pairs < 1 || pairs > cols / 2) {
+    detail::reject("{}: cos has {}, {} has {}; it must have one for each rotated pair", op.text,
+                   detail::counted(pairs, "column"), input.name, cols);
+  }
+  run<op>(options, input, Named("unrotated", cols - 2 * pairs), Named("cos", cos),
+          Named("sin", sin), Named("interleaved", options.interleaved), output);
+}
+
 }  // namespace
 
 void softmax(const ConstView& x, const View& y, const SoftmaxOptions& options) {
@@ -246,6 +264,39 @@ void normalize_backward(const ConstView& x, const ConstView& dy, const View& dx,
                         const NormalizeOptions& options) {
   run<"normalize_backward">(options, Named("x", x), Named("p", options.p),
                             Named("eps", options.eps), Named("dy", dy), Named("dx", dx));
+}
+
+void swiglu(const ConstView& gate, const ConstView& up, const View& y,
+            const SwigluOptions& options) {
+  run<"swiglu">(options, Named("gate", gate), Named("up", up), Named("y", y));
+}
+
+void swiglu_backward(const ConstView& gate, const ConstView& up, const ConstView& dy,
+                     const View& dgate, const View& dup, const SwigluOptions& options) {
+  run<"swiglu_backward">(options, Named("gate", gate), Named("up", up), Named("dy", dy),
+                         Named("dgate", dgate), Named("dup", dup));
+}
+
+void geglu(const ConstView& gate, const ConstView& up, const View& y, const GegluOptions& options) {
+  run<"geglu">(options, Named("gate", gate), Named("up", up),
+               Named("approximate", options.approximate), Named("y", y));
+}
+
+void geglu_backward(const ConstView& gate, const ConstView& up, const ConstView& dy,
+                    const View& dgate, const View& dup, const GegluOptions& options) {
+  run<"geglu_backward">(options, Named("gate", gate), Named("up", up),
+                        Named("approximate", options.approximate), Named("dy", dy),
+                        Named("dgate", dgate), Named("dup", dup));
+}
+
+void rotary(const ConstView& x, const ConstView& cos, const ConstView& sin, const View& y,
+            const RotaryOptions& options) {
+  run_rotary<"rotary">(Named("x", x), cos, sin, Named("y", y), options);
+}
+
+void rotary_backward(const ConstView& dy, const ConstView& cos, const ConstView& sin,
+                     const View& dx, const RotaryOptions& options) {
+  run_rotary<"rotary_backward">(Named("dy", dy), cos, sin, Named("dx", dx), options);
 }
 
 void token_logprob(const ConstView& x, const ConstView& target, const View& logprob,

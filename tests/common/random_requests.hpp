@@ -9,6 +9,16 @@
 
 namespace rowjit::testing {
 
+// Rotary needs whole pairs, so this may change how many columns stay unrotated.
+inline Request with_whole_pairs(Request request) {
+  if (!request.op.starts_with("rotary")) return request;
+  request.cols = std::max<std::int64_t>(request.cols, 2);
+  std::string& unrotated = request.options.try_emplace("unrotated", "0").first->second;
+  const std::int64_t pairs = std::max<std::int64_t>((request.cols - std::stoll(unrotated)) / 2, 1);
+  unrotated = std::to_string(request.cols - 2 * pairs);
+  return request;
+}
+
 // Valid requests for every operation, with no pins. The same seed gives the same ones everywhere.
 class RandomRequests {
  public:
@@ -31,7 +41,7 @@ class RandomRequests {
       if (!is_first && operand.needs.empty()) choose_option(operand, request);
     }
     if (info.name.starts_with("quantized")) choose_scale(request);
-    return request;
+    return with_whole_pairs(request);
   }
 
  private:

@@ -73,6 +73,8 @@ TEST_CASE("a NaN spoils its own row, and no other", "[numbers]") {
   for (const OperationInfo& info : operations()) {
     // Selections have a rule of their own, and the merge has no x.
     const bool selects = info.name == "argmax" || info.name == "topk";
+    // In rotary it spoils only its own pair.
+    if (info.name == "rotary") continue;
     if (info.name.ends_with("_backward") || selects || info.operands.front().name != "x") continue;
     CAPTURE(info.name);
     const std::vector<double> y = run_on(info.name, {2, 64}, x).outputs.begin()->second;

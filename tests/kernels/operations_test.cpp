@@ -9,7 +9,8 @@ namespace {
 
 TEST_CASE("every operation in every dtype", "[operations]") {
   const DType dtype = GENERATE(DType::f32, DType::f16, DType::bf16);
-  for (const OperationInfo& info : operations()) run({info.name, {3, 1531}, dtype});
+  for (const OperationInfo& info : operations())
+    run(case_of(with_whole_pairs({info.name, 1531, dtype}), 3));
 }
 
 TEST_CASE("softmax takes any scale", "[operations]") {

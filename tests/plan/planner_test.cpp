@@ -1,4 +1,5 @@
 #include "plan/planner.hpp"
+#include "plan/domains.hpp"
 #include "plan/ranges.hpp"
 #include "plan/shared_memory.hpp"
 
@@ -37,13 +38,20 @@ bool is_sound(const KernelPlan& plan, std::int64_t cols) {
          plan.vectors_per_thread <= 64 && !plan.reasons.empty();
 }
 
+// The plan of a row with parts deals out the vectors of the longest, which may be narrower.
+bool is_sound(const KernelPlan& plan, const Spec& spec) {
+  if (!spec.operation->name.starts_with("rotary")) return is_sound(plan, spec.problem.cols);
+  const Schedule schedule = spec.schedule();
+  return is_sound(plan, vectors_in(schedule, schedule.domains.front(), plan) * plan.vector_width);
+}
+
 KernelPlan whole_plan_of(const Request& request) {
   const Spec spec = Spec::of(request);
   return make_plan(spec.schedule(), spec.problem);
 }
 
 bool has_sound_plan(const Request& request) {
-  return is_sound(whole_plan_of(request), std::max(request.cols, request.max_cols));
+  return is_sound(whole_plan_of(request), Spec::of(request));
 }
 
 TEST_CASE("every request has a sound default plan") {
@@ -52,7 +60,7 @@ TEST_CASE("every request has a sound default plan") {
     const Request request = requests.next(31);
     INFO(testing::summary_of(request));
     const KernelPlan plan = whole_plan_of(request);
-    REQUIRE(is_sound(plan, request.cols));
+    REQUIRE(is_sound(plan, Spec::of(request)));
     REQUIRE(plan.alignment >= request.alignment.value_or(Alignment::aligned));
   }
 }
@@ -64,7 +72,8 @@ TEST_CASE("so has every range of widths, and every strided matrix") {
     const auto [least, most] = range_around(request.cols);
     REQUIRE((least <= request.cols && request.cols <= most && 4 * most <= 5 * least));
     if (!requests.one_in(3)) request.strided = {operands_of(request).front().name};
-    if (testing::takes_any_pin(request) && requests.one_in(2)) request.max_cols = most;
+    const bool has_ranges = testing::takes_any_pin(request) && !request.op.starts_with("rotary");
+    if (has_ranges && requests.one_in(2)) request.max_cols = most;
     INFO(testing::summary_of(request));
     REQUIRE(has_sound_plan(request));
   }
@@ -78,7 +87,7 @@ TEST_CASE("a default plan keeps to its target's limits") {
     for (const Target& target : all_targets()) {
       const KernelPlan plan = make_plan(schedule, spec.on(target).problem);
       CAPTURE(schedule.program.name, spec.problem.cols, target.name);
-      REQUIRE(is_sound(plan, spec.problem.cols));
+      REQUIRE(is_sound(plan, spec));
       REQUIRE(plan.cluster <= target.max_cluster);
       REQUIRE(plan.blocks_per_sm <= target.blocks_per_sm);
       REQUIRE(threads_per_block(plan) * plan.blocks_per_sm <= target.threads_per_sm);
@@ -104,7 +113,7 @@ TEST_CASE("an invariant plan deals out the columns alike, whatever else differs"
     INFO(testing::summary_of(request));
     REQUIRE(plan.alignment != Alignment::shifted);
     // A plan that also serves a range has that range's tiles.
-    REQUIRE((is_sound(plan, request.cols) || is_sound(plan, range_around(request.cols).most)));
+    REQUIRE((is_sound(plan, spec) || is_sound(plan, range_around(request.cols).most)));
     request.rows.reset();
     request.alignment.reset();
     REQUIRE(dealing(plan) == dealing(plan_of(request)));
@@ -133,7 +142,7 @@ TEST_CASE("pins are kept in a sound plan, or refused as invalid") {
     try {
       const KernelPlan plan = whole_plan_of(request);
       INFO(testing::summary_of(request));
-      REQUIRE(is_sound(plan, request.cols));
+      REQUIRE(is_sound(plan, Spec::of(request)));
       const auto kept = [](auto pin, auto value) { return pin.value_or(value) == value; };
       REQUIRE((kept(pins.storage, plan.storage) && kept(pins.vector_width, plan.vector_width) &&
                kept(pins.vectors_per_thread, plan.vectors_per_thread) &&

@@ -105,6 +105,9 @@ OPTIONS(LayerNormOptions, weight, bias, eps, weight_offset, residual, residual_o
 OPTIONS(Quantization, scale, group_scale, static_scale);
 OPTIONS(GatedRmsNormOptions, weight, eps, gate_first, dweight, scratch, stream, runtime);
 OPTIONS(NormalizeOptions, stream, runtime, p, eps, scratch);
+OPTIONS(SwigluOptions, stream, runtime, scratch);
+OPTIONS(GegluOptions, stream, runtime, approximate, scratch);
+OPTIONS(RotaryOptions, stream, runtime, interleaved, scratch);
 OPTIONS(NormBackwardOptions, weight, weight_offset, round_before_weight, dresidual_out, dresidual,
         dweight, dbias, scratch, stream, runtime);
 OPTIONS(CrossEntropyOptions, ignore_index, class_weight, label_smoothing, z_loss, softcap,
@@ -170,6 +173,12 @@ const std::map<std::string, void (*)(Call&)> typed_calls{
     TYPED_CALL(gated_rms_norm_backward, x, gate, dy, dx, dgate),
     TYPED_CALL(normalize, x, y),
     TYPED_CALL(normalize_backward, x, dy, dx),
+    TYPED_CALL(swiglu, gate, up, y),
+    TYPED_CALL(swiglu_backward, gate, up, dy, dgate, dup),
+    TYPED_CALL(geglu, gate, up, y),
+    TYPED_CALL(geglu_backward, gate, up, dy, dgate, dup),
+    TYPED_CALL(rotary, x, cos, sin, y),
+    TYPED_CALL(rotary_backward, dy, cos, sin, dx),
     TYPED_CALL(cross_entropy, x, target, loss),
     TYPED_CALL(cross_entropy_backward, x, target, dx),
     {"cross_entropy_shard", nullptr},
@@ -317,6 +326,40 @@ TEST_CASE("top-k takes k from its indices, and a kernel serves one k") {
   const Kernel kernel = default_runtime().kernel({"topk", 8, DType::f32, {{"k", "4"}}});
   CHECK_THROWS_WITH(kernel.launch({{"x", x}, {"k", 2}, {"values", values}, {"indices", indices}}),
                     "topk: k is 2 in this call, but 4 in this kernel");
+}
+
+TEST_CASE("rotary is one launch for batch, tokens and heads, and needs whole pairs") {
+  alignas(16) float memory[2][240]{};
+  const View x{memory[0], DType::f32, {2, 5, 3, 8}};
+  const View angles{memory[1], DType::f32, {5, 1, 3}};
+  MockDriver& driver = mock_driver();
+  driver.compute_capability = 90;
+  driver.parameter_count = 0;
+  const int before = driver.launches;
+  rotary(x, angles, angles, x);
+  CHECK(driver.launches == before + 1);
+
+  CHECK_THROWS_WITH(rotary(x, x, x, x),
+                    "rotary: cos has 8 columns, x has 8; it must have one for each rotated pair");
+  const auto no_whole_pairs = containing("the rest must be an even number, at least 2");
+  CHECK_THROWS_WITH(plan_of({"rotary", 7}), no_whole_pairs);
+  CHECK_THROWS_WITH(
+      request_for("rotary",
+                  {{"x", x}, {"unrotated", 8}, {"cos", angles}, {"sin", angles}, {"y", x}}),
+      no_whole_pairs);
+}
+
+TEST_CASE("swiglu's backward may write over the halves of a packed projection") {
+  alignas(16) float packed[3][16]{};
+  alignas(16) float upstream[3][8]{};
+  const View gate{&packed[0][0], DType::f32, {3, 8}, {16, 1}};
+  const View up{&packed[0][8], DType::f32, {3, 8}, {16, 1}};
+  MockDriver& driver = mock_driver();
+  driver.compute_capability = 90;
+  driver.parameter_count = 0;
+  const int before = driver.launches;
+  swiglu_backward(gate, up, {upstream, DType::f32, {3, 8}}, gate, up);
+  CHECK(driver.launches == before + 1);
 }
 
 TEST_CASE("an option that is not for this direction is refused") {
