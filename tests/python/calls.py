@@ -56,6 +56,11 @@ def rounded_to_int8(y):
     return ((y / scale).round() * scale).detach()
 
 
+def rotated(x, cos, sin):
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+
+
 def classes_second(x):
     return x.movedim(-1, 1)
 
@@ -88,6 +93,11 @@ CALLS = {
     "gated_rms_norm": (
         lambda a: rj.gated_rms_norm(a.x, a.other, a.weight),
         lambda a: F.rms_norm(a.x, (COLS,), a.weight, 1e-6) * F.silu(a.other),
+    ),
+    "swiglu": (lambda a: rj.swiglu(a.x, a.other), lambda a: F.silu(a.x) * a.other),
+    "rotary": (
+        lambda a: rj.rotary(a.x, a.other.detach()[..., :4], a.weight.detach()[:4]),
+        lambda a: rotated(a.x, a.other.detach()[..., :4], a.weight.detach()[:4]),
     ),
     "quantized_rms_norm": (
         lambda a: dequantized(rj.quantized_rms_norm(a.x, a.weight, dtype=torch.int8)),
