@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 
 from rowjit import _native
 from rowjit._native import is_plain_call
-from rowjit.torch._context import refuse_other_derivatives
+from rowjit.torch._context import plain_apply, refuse_other_derivatives
 from rowjit.torch._operation import BUILT_IN
 from rowjit.torch._operator import Call, Gradients, Operator, Outputs
 from rowjit.torch._schema import Schema
@@ -90,8 +90,7 @@ def differentiable(
             return gradients(ctx, upstream)
 
     forward.registered.register_autograd(gradients, setup_context=setup_context)
-    # Function.apply only adds what transforms need, and a plain call is under none.
-    recorded: Call = super(torch.autograd.Function, Function).apply
+    recorded: Call = plain_apply(Function)
 
     def call(*arguments: Any) -> Outputs:
         if not is_compiling() and is_plain_call(arguments):

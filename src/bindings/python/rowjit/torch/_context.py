@@ -1,12 +1,14 @@
 """What the state of PyTorch around a call means for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 from rowjit._native import is_plain_call
 
@@ -65,3 +67,41 @@ def refuse_other_derivatives(name: str, arguments: Sequence[Any]) -> None:
                     f"{name}: rowjit does not support the functorch transforms that "
                     "differentiate, such as torch.func.grad; use torch.autograd"
                 )
+
+
+def plain_apply(function: Any) -> Callable[..., Any]:
+    """The `apply` of an autograd function, less what only transforms need."""
+    # This spares each backward a search for the method.
+    function._backward_cls.apply = function.backward
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    return apply
+
+
+def has_function_mode() -> bool:
+    """But for that of a default device, which changes nothing about a tensor that exists."""
+    return torch._C._is_torch_function_mode_enabled() and any(
+        type(mode) is not DeviceContext
+        for mode in _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    )
+
+
+def is_cache_miss(error: RuntimeError) -> bool:
+    """A manifest of an earlier release has to go on working where this one has a new kernel."""
+    return "cache-only mode forbids compiling" in str(error)
+
+
+def autocast_state() -> object:
+    if not torch._C._is_any_autocast_enabled():
+        return None
+    return tuple(
+        torch.is_autocast_enabled(e) and torch.get_autocast_dtype(e) for e in ("cuda", "cpu")
+    )
+
+
+def is_transformed() -> bool:
+    """Whether something is to see each operator, with its derivative."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )

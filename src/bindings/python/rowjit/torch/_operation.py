@@ -16,7 +16,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 from rowjit import _native
 from rowjit.torch._axes import empty_rows
-from rowjit.torch._context import is_recorded, refuse_other_derivatives
+from rowjit.torch._context import is_recorded, plain_apply, refuse_other_derivatives
 from rowjit.torch._operand import Operand, checked_input, decoded_request, encoded_request
 from rowjit.torch._operator import Gradients, Operator, Outputs, detached
 from rowjit.torch._schema import Schema
@@ -67,11 +67,7 @@ class Operation:
         self._operator.registered.register_autograd(self._gradients, setup_context=self._save)
         self._writer = self._writing_operator(name + "_") if self._tables else None
 
-        function = type(self.name.title().replace("_", ""), (_Function,), {})
-        # Function.apply only adds what transforms need, and a plain call is under none.
-        native.apply = super(torch.autograd.Function, function).apply  # type: ignore
-        # This spares each backward a search for the method.
-        function._backward_cls.apply = _Function.backward  # type: ignore[attr-defined]
+        native.apply = plain_apply(type(self.name.title().replace("_", ""), (_Function,), {}))
         native.dispatch_call = partial(self._call_slowly, records=False, donates=False)
 
     def _function(
@@ -209,6 +205,11 @@ def operation_of(formula: _native.Formula) -> Operation:
             if each and each not in _of_formulas:
                 _of_formulas[each] = Operation(each)
         return _of_formulas[id]
+
+
+def backward_of(formula: _native.Formula) -> Operation:
+    operation_of(formula)
+    return _of_formulas[_native.Operation.with_id(formula.op()).backward]
 
 
 def operation(name: str) -> Callable[..., dict[str, Tensor]]:
