@@ -4,16 +4,23 @@ For a summed loss the forward computes them early, from the same logits, and the
 scales them. Per-row results learn their upstream gradients too late, so they project twice.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from rowjit.torch._context import may_overwrite
+from rowjit import _native
+from rowjit.torch._context import is_cache_miss, may_overwrite
+from rowjit.torch._operation import operation_of
 from rowjit.torch._operator import Gradients, Outputs
 
 # For each of x, weight and bias of each head: its dtype if it needs a gradient, or else None.
 Wanted = Sequence[torch.dtype | None]
+
+_SCALING = operation_of(
+    _native.Formula.parse(b"in x[rows, cols], factor[rows]\nout y = x * factor", "scale")
+)
 
 
 def wanted_dtypes(tensors: Sequence[Tensor | None], needs: Sequence[bool]) -> Wanted:
@@ -39,7 +46,13 @@ def scaled_gradients(early: Outputs, wanted: Wanted, factor: Tensor, counts: Ten
 
 def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     """The factor needs an axis, or it would first be rounded to the dtype of a 16-bit gradient."""
-    if may_overwrite(gradient, factor):
-        # This makes no float32 temporary of the weight's size.
+    if gradient.dim() < 2 or gradient.numel() == 0 or not may_overwrite(gradient, factor):
+        return (gradient * factor).to(dtype)
+    try:
+        # With two dtypes, PyTorch's product takes three times as long.
+        return _SCALING.call_unrecorded({"x": gradient, "factor": factor, "y": dtype})[0]
+    except RuntimeError as error:
+        if not is_cache_miss(error):
+            raise
+        warnings.warn(f"rowjit scales a gradient a slower way: {error}", stacklevel=1)
         return torch.mul(gradient, factor, out=torch.empty_like(gradient, dtype=dtype))
-    return (gradient * factor).to(dtype)

@@ -29,6 +29,8 @@ def checked_head(
             f"{op}: {names[1]} has shape {tuple(weight.shape)}; for {names[0]} of shape "
             f"{tuple(x.shape)} it must have (classes, features)"
         )
+    if bias is not None and bias.dim() <= 2 and bias.shape[:-1] in ((), (1,)):
+        bias = bias.reshape(-1).expand(len(weight)) if bias.numel() == 1 else bias.reshape(-1)
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(
             f"{op}: {names[2]} has shape {tuple(bias.shape)}; it must have ({weight.shape[0]},)"
