@@ -1,0 +1,201 @@
+"""Writes a kernel's nodes as a formula."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+
+import torch
+
+from rowjit.torch._fuse.axes import Dim, atoms, fix, merged, size_of
+from rowjit.torch._fuse.graph import DTYPE_NAMES, Node, in_order
+from rowjit.torch._fuse.layout import SUMS, Kernel, Port
+from rowjit.torch._fuse.refusal import Refusal
+
+_RESERVED = ("in", "out", "and", "or", "not", "scratch", "col", "cols", "rows", "inf", "nan", "pi")
+_LONGEST_NAME = 48
+_LONGEST_INLINE = 60
+_ARGUMENT = re.compile(r"\{(\d+)\}")
+# Where an argument stands alone between brackets or commas, it needs no brackets of its own.
+_ALONE = re.compile(r"(?:(?<=\w\()|(?<=, ))\{(\d+)\}(?=[,)]|\{by\})")
+
+
+class Names:
+    """Hands out valid names. None is another's with a d before it, which is that one's gradient."""
+
+    def __init__(self) -> None:
+        self._taken = set(_RESERVED)
+
+    def fresh(self, wanted: str) -> str:
+        stem = re.sub(r"^[^A-Za-z]+|[^A-Za-z0-9_]", "", wanted)[:_LONGEST_NAME] or "x"
+        name, count = stem, 1
+        while self._taken & {name, "d" + name}:
+            name = f"{stem}_{(count := count + 1)}"
+        self._taken |= {name, "d" + name}
+        return name
+
+
+def _is_atomic(text: str) -> bool:
+    """Whether it is a name, a number, a call or a slice."""
+    depth = 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if depth == 0 and character == " ":
+            return False
+    return text[0] not in "-~"
+
+
+class Formula:
+    """The text for some results of a kernel, from the `inputs` on, which may be inner nodes too.
+
+    If it `carries` its result, that is the gradient of `carrier` when the one of `carried` is 1.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[Port],
+        results: Sequence[Port],
+        for_gradients: bool,
+        carries: bool = False,
+    ) -> None:
+        self.kernel, self._rows, self._for_gradients = kernel, kernel.rows, for_gradients
+        self._row = self._rows.of(kernel.lead.node)
+        nodes = in_order((each.node for each in results), [each.node for each in inputs])
+        self._names = Names()
+        self.inputs = {self._names.fresh(each.name): each for each in inputs if each.node in nodes}
+        self.results = {self._names.fresh(each.name): each for each in results}
+        self.counts: dict[str, Dim] = {}  # numbers that each launch works out from its shapes
+        self.sums_rows = False
+        self.names_axes = any(
+            kernel.axes_of(each)[0] not in ((), kernel.leading)
+            for each in (*self.inputs.values(), *results)
+        )
+        body = self._statements(nodes)
+        declarations = [self._declared(name, each) for name, each in self.inputs.items()]
+        lines = ["in " + ", ".join(declarations + [f"{name}: i64" for name in self.counts]), *body]
+        self.carrier = self.carried = ""
+        if carries:
+            ((name, port),) = self.results.items()
+            self.carrier, self.carried = self._names.fresh("carrier"), self._names.fresh("carried")
+            lines.insert(1, f"in {self.carrier}{self._shape(port)}")
+            lines.append(f"out {self.carried}: f32 = sum(detach({name}) * {self.carrier})")
+        self.text = "\n".join(lines) + "\n"
+
+    def _size(self, columns: int) -> str:
+        share = Fraction(columns, size_of(self._row))
+        text = "cols" if share.numerator == 1 else f"{share.numerator} * cols"
+        return text if share.denominator == 1 else f"{text} / {share.denominator}"
+
+    def _shape(self, port: Port) -> str:
+        leading, row = self.kernel.axes_of(port)
+        all_leading = self.kernel.leading
+        if port in self.inputs.values() and not leading and not (row and all_leading):
+            # A single element serves all rows, and a lone row is a matrix.
+            leading, is_along_rows = all_leading, True
+        else:
+            is_along_rows = bool(leading) or not (all_leading or self.sums_rows)
+        if self.names_axes:
+            axes = [f"axis{all_leading.index(each)}" for each in leading]
+        else:
+            axes = ["rows"] if is_along_rows else []
+        axes += [self._size(size_of(row))] if row else []
+        return f"[{', '.join(axes)}]" if axes else ""
+
+    def _declared(self, name: str, port: Port) -> str:
+        dtype, usual = port.example.dtype, self.kernel.lead.example.dtype
+        is_usual = dtype is usual and dtype in (torch.float32, torch.float16, torch.bfloat16)
+        return name + self._shape(port) + ("" if is_usual else f": {DTYPE_NAMES[dtype]}")
+
+    def _statements(self, nodes: Sequence[Node]) -> list[str]:
+        texts = {each.node: name for name, each in self.inputs.items()}
+        templates = {node: self._template(node) for node in nodes if node not in texts}
+        uses = Counter(each.node for each in self.results.values())
+        for node, template in templates.items():
+            uses.update(node.args[int(index)] for index in _ARGUMENT.findall(template))
+
+        lines = []
+        for node, template in templates.items():
+            bare = [texts[each] for each in node.args]
+            bracketed = [each if _is_atomic(each) else f"({each})" for each in bare]
+            template = _ALONE.sub(r"{bare[\1]}", template) if template != "{0}" else "{bare[0]}"
+            sizes = [self._size(each) for each in node.sizes]
+            text = template.format(*bracketed, bare=bare, sizes=sizes, by=self._group(node))
+            is_named = text.isidentifier() or node.op == "literal"
+            is_result = uses[node] == 1 and any(node is e.node for e in self.results.values())
+            if not (is_named or is_result) and (uses[node] > 1 or len(text) > _LONGEST_INLINE):
+                name = self._names.fresh(_NOUNS.get(node.op, node.op))
+                lines.append(f"{name} = {text}")
+                text = name
+            texts[node] = text
+        for name, port in self.results.items():
+            shape = "" if self._rows.has_counted_columns(port.node) else self._shape(port)
+            lines.append(
+                f"out {name}{shape}: {DTYPE_NAMES[port.example.dtype]} = {texts[port.node]}"
+            )
+        return lines
+
+    def _group(self, node: Node) -> str:
+        columns = self._rows.columns(merged(node.along[0])) if node.along else ()
+        is_grouped = columns and columns != self._rows.of(node.args[0])
+        return f", by={fix(columns)}" if is_grouped else ""
+
+    def _template(self, node: Node) -> str:
+        if node.op == "length":
+            return self._length(atoms(node.dims[0]))
+        if node.op == "column":
+            return self._column(node)
+        if node.op in SUMS and self._rows.leading(merged(node.along[0])):
+            return self._over_rows(node)
+        if "{by}" in node.template and not merged(node.along[0]):
+            if node.op not in ("sum", "mean", "max", "min", "logsumexp"):
+                raise Refusal("runs along an axis of size 1", node.place)
+            return "{0}"
+        return (node.for_gradients if self._for_gradients else "") or node.template
+
+    def _length(self, axes: Dim) -> str:
+        if axes == self._row:
+            return "cols"
+        if all(each.is_fixed for each in axes):
+            return str(size_of(axes))
+        name = self._names.fresh("count")
+        self.counts[name] = axes
+        return name
+
+    def _column(self, node: Node) -> str:
+        row, used = self._rows.of(node.args[0]), merged(node.along[0])
+        index = int(node.number or 0)
+        if row == used:
+            return f"pick({{0}}, {index})"
+        if row[-len(used) :] == used:
+            return f"{{0}}[{index}::{size_of(used)}]"
+        width = size_of(self._rows.of(node))
+        return (
+            f"{{0}}[{self._size(index * width) if index else ''}:{self._size((index + 1) * width)}]"
+        )
+
+    def _over_rows(self, node: Node) -> str:
+        used = merged(node.along[0])
+        if set(self._rows.leading(used)) != set(self.kernel.leading):
+            raise Refusal("runs over some of the rows; a kernel sums a row or all rows", node.place)
+        self.sums_rows = True
+        word, term = ("sum", "{0} * {0}") if node.op == "norm" else (node.op, "{0}")
+        total = (
+            f"{word}_rows({word}({term}))" if self._rows.columns(used) else f"{word}_rows({term})"
+        )
+        return f"sqrt({total})" if node.op == "norm" else total
+
+
+_NOUNS = {
+    "cast": "rounded",
+    "add": "total",
+    "sub": "difference",
+    "mul": "product",
+    "div": "quotient",
+    "pow": "power",
+    "compare": "holds",
+    "where": "chosen",
+    "slice": "part",
+    "concat": "joined",
+    "not": "fails",
+}
