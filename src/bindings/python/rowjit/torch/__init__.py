@@ -6,15 +6,20 @@ from rowjit import _nvrtc
 from rowjit.torch._cross_entropy import cross_entropy
 from rowjit.torch._divergence import js_divergence, kl_divergence
 from rowjit.torch._formula import Formula, formula, formula_result
+from rowjit.torch._fuse.module import fuse
+from rowjit.torch._gated_activation import geglu, swiglu
 from rowjit.torch._gated_norm import gated_rms_norm
 from rowjit.torch._linear_cross_entropy import linear_cross_entropy
+from rowjit.torch._linear_divergence import linear_js_divergence, linear_kl_divergence
+from rowjit.torch._linear_token_logprob import LinearTokenLogprob, linear_token_logprob
 from rowjit.torch._loss_and_gradient import cross_entropy_with_gradient
 from rowjit.torch._modules import CrossEntropyLoss, LayerNorm, RMSNorm
 from rowjit.torch._norm import layer_norm, rms_norm
 from rowjit.torch._normalize import normalize
 from rowjit.torch._operation import operation
-from rowjit.torch._patch import patch
+from rowjit.torch._patch import PatchReport, patch, unpatch
 from rowjit.torch._quantized_norm import Quantized, quantized_layer_norm, quantized_rms_norm
+from rowjit.torch._rotary import rotary
 from rowjit.torch._settings import (
     use_batch_invariant,
     use_dependent_launch,
@@ -30,6 +35,8 @@ __all__ = [
     "CrossEntropyLoss",
     "Formula",
     "LayerNorm",
+    "LinearTokenLogprob",
+    "PatchReport",
     "Quantized",
     "RMSNorm",
     "TokenLogprob",
@@ -37,11 +44,16 @@ __all__ = [
     "cross_entropy",
     "cross_entropy_with_gradient",
     "formula",
+    "fuse",
     "gated_rms_norm",
+    "geglu",
     "js_divergence",
     "kl_divergence",
     "layer_norm",
     "linear_cross_entropy",
+    "linear_js_divergence",
+    "linear_kl_divergence",
+    "linear_token_logprob",
     "log_softmax",
     "logsumexp",
     "normalize",
@@ -50,9 +62,12 @@ __all__ = [
     "quantized_layer_norm",
     "quantized_rms_norm",
     "rms_norm",
+    "rotary",
     "softmax",
+    "swiglu",
     "token_logprob",
     "topk",
+    "unpatch",
     "use_batch_invariant",
     "use_dependent_launch",
     "use_reference",
@@ -62,4 +77,4 @@ __all__ = [
 
 _nvrtc.preload()
 # By default, torch.load refuses any class that it does not know.
-torch.serialization.add_safe_globals([Quantized, TokenLogprob, formula_result])
+torch.serialization.add_safe_globals([LinearTokenLogprob, Quantized, TokenLogprob, formula_result])

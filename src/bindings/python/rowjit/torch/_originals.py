@@ -1,5 +1,6 @@
 """Tells the code of transformers and PyTorch from what someone has put in its place."""
 
+import inspect
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -23,17 +24,13 @@ def is_original(function: object, module: str, name: str) -> bool:
     return False
 
 
-def runs_original(instance: nn.Module, method: str, module: str, owner: str) -> bool:
-    """Whether calling that method runs the one that the class `owner` was written with.
-
-    accelerate's hooks may be around a forward. They go on working if it is replaced beneath them.
-    """
-    functions = [getattr(type(instance), method, None)]
-    own = vars(instance).get(_slot_of(instance) if method == "forward" else method)
-    if own is not None:
-        is_bound = isinstance(own, MethodType) and own.__self__ is instance
-        functions.append(own.__func__ if is_bound else None)
-    return all(is_original(function, module, f"{owner}.{method}") for function in functions)
+def runs_forward_of_class(instance: nn.Module) -> bool:
+    """accelerate's hooks may be around it. They go on working if it is replaced beneath them."""
+    own = vars(instance).get(_slot_of(instance))
+    if not isinstance(own, MethodType) or own.__self__ is not instance:
+        return own is None
+    # accelerate's `unwrap_model` leaves it bound to the instance, without its decorators.
+    return own.__func__ is inspect.unwrap(type(instance).forward, stop=lambda f: f is own.__func__)
 
 
 def has_usual_call(instance: nn.Module) -> bool:

@@ -5,39 +5,47 @@ function then calls the real head, with all hooks, and takes over the projection
 That is the only time at which FSDP or a `device_map` has the head's weight at hand.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
+from torch.overrides import TorchFunctionMode
 
 from rowjit.torch._causal_lm import causal_lm_loss, next_token_loss
+from rowjit.torch._context import has_function_mode
 from rowjit.torch._linear_cross_entropy import linear_cross_entropy
-from rowjit.torch._originals import has_usual_call, runs_original
-from rowjit.torch._subclass import is_outermost
+from rowjit.torch._originals import has_usual_call, is_original, runs_forward_of_class
+from rowjit.torch._rewrite.source import innermost
+from rowjit.torch._subclass import is_outermost, own_forward
+from rowjit.torch._unformed_logits import UnformedLogits, formed, warn_of_logits
 
-# A function, and its arguments after the logits.
-Step = tuple[Any, ...]
+_LEAST_CHUNK_ROWS = 2048
 
 
-def need_of_logits(model: Any) -> str | None:
+def head_of(model: Any) -> str | None:
+    """The name of the child that gives the logits, if the model's forward calls that itself."""
+    head = model.get_output_embeddings()
+    names = getattr(getattr(innermost(own_forward(model)), "__code__", None), "co_names", ())
+    children = model._modules.items() if "loss_function" in names else ()
+    return next((name for name, each in children if each is head and name in names), None)
+
+
+def need_of_logits(model: Any, name: str) -> str | None:
     """Why the model's logits have to exist, if anything might look at them or change them."""
-    head = model.lm_head
+    head = getattr(model, name)
     if model.loss_function is not causal_lm_loss:
         return "the model has a loss function of its own"
-    if not runs_original(head, "forward", nn.Linear.__module__, "Linear"):
-        return "lm_head does not run the forward of nn.Linear"
+    is_linear = is_original(type(head).forward, nn.Linear.__module__, "Linear.forward")
+    if not is_linear or not runs_forward_of_class(head):
+        return f"{name} does not run the forward of nn.Linear"
     if hasattr(head, "parametrizations"):
-        return "lm_head is parametrized"
+        return f"{name} is parametrized"
     if not has_usual_call(head) or not has_usual_call(model):
-        return "lm_head or the model has a __call__ of its own"
+        return f"{name} or the model has a __call__ of its own"
     if _has_hooks(head, ("forward_pre", "forward", "backward_pre", "backward")):
-        return "lm_head has hooks"
+        return f"{name} has hooks"
     return "the model has hooks" if _has_hooks(model, ("forward", "backward")) else None
 
 
@@ -45,7 +53,7 @@ def _need_of_call(model: nn.Module) -> str | None:
     """The same, for what can only come after the patch."""
     if not is_outermost(model):
         return "the model's forward has been wrapped or overridden"
-    if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):  # type: ignore[no-untyped-call]
+    if has_function_mode():
         return "a TorchFunctionMode is active"
     return None
 
@@ -63,36 +71,6 @@ def _only_moves_weights(hook: object) -> bool:
     if owner.__module__ == "accelerate.hooks":
         return owner.__name__ == "AlignDevicesHook"
     return owner.__module__.startswith("torch.distributed.fsdp.")
-
-
-class _UnformedLogits:
-    """Notes the steps of a soft cap. A forward that does anything else to it fails."""
-
-    def __init__(self, hidden: Tensor, steps: tuple[Step, ...] = ()) -> None:
-        self.hidden = hidden
-        self.steps = steps
-
-    def __truediv__(self, divisor: float) -> "_UnformedLogits":
-        return _UnformedLogits(self.hidden, (*self.steps, (torch.div, divisor)))
-
-    def __mul__(self, factor: float) -> "_UnformedLogits":
-        return _UnformedLogits(self.hidden, (*self.steps, (torch.mul, factor)))
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func is not torch.tanh:
-            return NotImplemented
-        return _UnformedLogits(args[0].hidden, (*args[0].steps, (torch.tanh,)))
-
-    def softcap(self) -> float | None:
-        if not self.steps:
-            return None
-        cap: float = self.steps[-1][-1]
-        if self.steps != ((torch.div, cap), (torch.tanh,), (torch.mul, cap)):
-            raise NotImplementedError("patch: keep_logits=False allows only a soft cap on logits")
-        return cap
 
 
 class _LossInPlaceOfProjection(TorchFunctionMode):
@@ -115,67 +93,92 @@ def _is_ordinary(tensor: Tensor | None) -> bool:
     return tensor is None or type(tensor) in (Tensor, nn.Parameter)
 
 
+class _Head:
+    def __init__(self, head: nn.Module) -> None:
+        self._head = head
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._head, name)
+
+    def __call__(self, hidden: Tensor) -> UnformedLogits:
+        return UnformedLogits(self._head, hidden)
+
+
 class _StandIn:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, head: str) -> None:
+        object.__setattr__(self, "_model", model)
+        object.__setattr__(self, head, _Head(getattr(model, head)))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
-    def lm_head(self, hidden: Tensor) -> _UnformedLogits:
-        return _UnformedLogits(hidden)
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._model, name, formed(value))
+
+    # transformers looks up by the class which outputs a model can record.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._model)
 
     def loss_function(
-        self, logits: _UnformedLogits, labels: Tensor, vocab_size: int, **kwargs: Any
+        self, logits: Any, labels: Tensor, vocab_size: int, *args: Any, **kwargs: Any
     ) -> Tensor:
-        softcap = logits.softcap()
+        if not _is_unformed(logits):
+            return causal_lm_loss(formed(logits), labels, vocab_size, *args, **kwargs)
 
         def loss_of(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-            of_targets = partial(
-                linear_cross_entropy,
-                hidden.flatten(0, -2),
-                weight,
-                linear_bias=bias,
-                softcap=softcap,
-            )
-            return next_token_loss(of_targets, hidden.device, labels, **kwargs)
+            options = {"linear_bias": bias, **logits.loss_options()}
+            if weight.requires_grad and torch.is_grad_enabled():
+                # Each chunk reads and writes the weight's float32 gradient, and may be as large.
+                options["chunk_rows"] = max(
+                    _LEAST_CHUNK_ROWS, 4 * weight.shape[1] // hidden.itemsize
+                )
+            of_targets = partial(linear_cross_entropy, hidden.flatten(0, -2), weight, **options)
+            return next_token_loss(of_targets, hidden.device, labels, *args, **kwargs)
 
         interception = _LossInPlaceOfProjection(loss_of)
         with interception:
-            result: Tensor = self._model.lm_head(logits.hidden)
+            result: Tensor = logits.head(logits.hidden)
         loss = interception.loss
         if loss is None:
-            _warn_of_logits("the weight of lm_head or its input is a tensor subclass")
-            for function, *arguments in logits.steps:
-                result = function(result, *arguments)
-            return causal_lm_loss(result, labels, vocab_size, **kwargs)
+            warn_of_logits("the weight of the head or its input is a tensor subclass")
+            return causal_lm_loss(logits.finished(result), labels, vocab_size, *args, **kwargs)
         if result.dtype is loss.dtype:
             return result
         # FSDP has rounded it as it would logits, and its backward starts from that.
         return result.to(loss.dtype) + (loss - result).detach().nan_to_num()
 
 
-def _warn_of_logits(reason: str) -> None:
-    if not is_compiling():
-        warnings.warn(f"rowjit.torch.patch has to form the logits: {reason}", stacklevel=2)
+class WithoutLogits:
+    """Models that were saved with rowjit 0.2 name this class."""
 
 
-class WithoutLogits(nn.Module):
-    """For `take_forward`, which leaves the model's own as `replaced_forward`."""
+def without_logits(forward: Any, with_logits: Any, head: str, in_evaluation: bool) -> Any:
+    """A forward that runs the model's own on a stand-in where it can, and else `with_logits`."""
 
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        forward = self.replaced_forward
+    def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         wants_logits = not isinstance(kept := kwargs.get("logits_to_keep", 0), int) or kept != 0
-        if not self.training or kwargs.get("labels") is None or wants_logits:
-            return forward(self, *args, **kwargs)
+        if not (self.training or in_evaluation) or kwargs.get("labels") is None or wants_logits:
+            return with_logits(self, *args, **kwargs)
         # Hooks and wrappers may have come since the patch.
-        if reason := need_of_logits(self) or _need_of_call(self):
-            _warn_of_logits(reason)
-            return forward(self, *args, **kwargs)
+        if reason := need_of_logits(self, head) or _need_of_call(self):
+            warn_of_logits(reason)
+            return with_logits(self, *args, **kwargs)
+        return _stripped(forward(_StandIn(self, head), *args, **kwargs))
 
-        return_dict = kwargs.pop("return_dict", None)
-        output = forward(_StandIn(self), *args, return_dict=True, **kwargs)
-        output = type(output)(**{name: each for name, each in output.items() if name != "logits"})
-        if return_dict is None:
-            return_dict = self.config.return_dict
-        return output if return_dict else output.to_tuple()
+    return run
+
+
+def _is_unformed(value: object) -> bool:
+    return isinstance(value, UnformedLogits) and value.tensor is None
+
+
+def _stripped(output: Any) -> Any:
+    def shallow(value: Any) -> Any:
+        return value.tensor if isinstance(value, UnformedLogits) else value
+
+    if isinstance(output, dict):
+        return type(output)(**{k: shallow(v) for k, v in output.items() if not _is_unformed(v)})
+    if type(output) is tuple:
+        return tuple(shallow(each) for each in output if not _is_unformed(each))
+    return formed(output)
