@@ -7,6 +7,12 @@ import rowjit.torch
 from support import HAS_GPU
 
 
+def pytest_sessionstart():
+    # Once fake tensors have been used, the first backward would start threads, and forbid a fork.
+    if not HAS_GPU:
+        torch.ones((), requires_grad=True).backward()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a GPU")

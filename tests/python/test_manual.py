@@ -1,4 +1,4 @@
-"""The examples of docs/python.md run. test_patch.py covers the one that needs a model."""
+"""The examples of docs/python.md and docs/fuse.md run, but for the one that needs a model."""
 
 import re
 from pathlib import Path
@@ -8,9 +8,10 @@ import torch
 import torch.distributed as dist
 
 import rowjit.torch
-from support import DEVICE, randn, targets
+from support import randn, targets
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+PAGES = (Path(__file__).parents[2] / "docs" / name for name in ("python.md", "fuse.md"))
+MANUAL = "".join(each.read_text(encoding="utf-8") for each in PAGES)
 EXAMPLES = [
     code for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "patch(" not in code
 ]
@@ -31,6 +32,7 @@ def test_example(code, request):
         "rowjit": rowjit,
         "x": randn(2, 4096),
         "gate": randn(2, 4096),
+        "residual": randn(2, 4096),
         "stream": randn(2, 4096),
         "weight": randn(4096),
         "scores": randn(2, 6, 6),
@@ -38,8 +40,6 @@ def test_example(code, request):
         "logits": randn(4, 50) * 2,
         "reference_logits": randn(4, 50),
         "target": targets(50, 4),
-        "hidden": randn(4, 16),
-        "lm_head": torch.nn.Linear(16, 50, device=DEVICE),
         "group": request.getfixturevalue("group") if "group" in code else None,
     }
     names = dict(given)
@@ -49,3 +49,11 @@ def test_example(code, request):
     results = [value for value in made if isinstance(value, torch.Tensor)]
     assert results
     assert all(result.float().isfinite().all() for result in results)
+
+
+def test_the_formula_that_is_shown_is_what_fuse_writes():
+    (code,) = (each for each in EXAMPLES if "formula_for" in each)
+    shapes = {"x": (2, 8), "residual": (2, 8), "weight": (8,)}
+    names = {name: randn(*shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
+    exec(code, names := names | {"torch": torch, "rowjit": rowjit})
+    assert f"```\n{names['text']}```" in MANUAL

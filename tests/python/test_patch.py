@@ -1,5 +1,7 @@
 import copy
 import inspect
+import io
+import pickle
 
 import pytest
 import torch
@@ -7,7 +9,8 @@ import transformers
 
 import rowjit.torch as rj
 from models import batch, tiny_model
-from support import assert_near, randn
+from rowjit.torch import _causal_lm, _patch, _subclass, _without_logits
+from support import DEVICE, assert_near, randn
 
 MODEL_TYPES = ["llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2"]
 
@@ -45,12 +48,17 @@ def test_each_norm_keeps_its_rounding(model_type, weight_dtype):
 
 def test_report_names_each_change_once():
     model = tiny_model("llama")
-    assert rj.patch(model) == {
+    report = rj.patch(model)
+    assert report == {
         "loss_function": "cross_entropy",
-        "model.layers.0.input_layernorm": "LlamaStyleRMSNorm",
-        "model.layers.0.post_attention_layernorm": "LlamaStyleRMSNorm",
-        "model.norm": "LlamaStyleRMSNorm",
+        "model.layers.0": "norm, residual add + norm",
+        "model.layers.0.self_attn": "rotary",
+        "model.layers.0.mlp": "gate",
+        "model.layers.0.input_layernorm": "norm",
+        "model.layers.0.post_attention_layernorm": "norm",
+        "model.norm": "norm",
     }
+    assert report.left == {}
     assert rj.patch(model, keep_logits=False) == {"forward": "linear_cross_entropy"}
     assert rj.patch(model, keep_logits=False) == {}
 
@@ -90,13 +98,112 @@ def test_patched_model_compiles_whole(keep_logits):
     assert_near(compiled(**inputs).loss, model(**inputs).loss)
 
 
-def test_model_without_a_head_has_only_norms_to_swap():
+def test_model_without_a_head_has_no_loss_to_swap():
     model = tiny_model("gpt2", transformers.AutoModel)
     with pytest.raises(ValueError, match="needs a language model"):
         rj.patch(model, keep_logits=False)
-    assert set(rj.patch(model)) == {"h.0.ln_1", "h.0.ln_2", "ln_f"}
+    assert set(rj.patch(model)) == {"h.0", "h.0.ln_1", "h.0.ln_2", "h.0.mlp.act", "ln_f"}
 
 
-def test_unknown_model_is_refused():
-    with pytest.raises(ValueError, match="model type 'mistral'; it must be one of llama"):
-        rj.patch(tiny_model("mistral"))
+def test_evaluation_can_do_without_logits():
+    model, inputs = tiny_model("gemma2").eval(), batch()
+    expected = model(**inputs)
+    with pytest.raises(ValueError, match="needs keep_logits=False"):
+        rj.patch(model, keep_eval_logits=False)
+    rj.patch(model, keep_logits=False, keep_eval_logits=False)
+    with torch.no_grad():
+        got = model(**inputs)
+        assert got.logits is None
+        assert_near(got.loss, expected.loss)
+        assert_near(model(inputs["input_ids"]).logits, expected.logits)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3", "gpt2"])
+def test_generation_gives_the_same_tokens(model_type):
+    model, tokens = tiny_model(model_type).eval(), batch()["input_ids"]
+    options = {"min_new_tokens": 4, "max_new_tokens": 4, "do_sample": False}
+    expected = model.generate(tokens, **options)
+    rj.patch(model)
+    with torch.inference_mode():
+        assert torch.equal(model.generate(tokens, **options), expected)
+
+
+def test_hidden_states_and_their_gradients():
+    model, inputs = tiny_model("llama"), batch()
+
+    def states_and_gradients():
+        output = model(**inputs, output_hidden_states=True)
+        return (*output.hidden_states, *torch.autograd.grad(output.loss, output.hidden_states))
+
+    expected = states_and_gradients()
+    rj.patch(model, keep_logits=False)
+    for got, each in zip(states_and_gradients(), expected, strict=True):
+        assert_near(got, each, 1e-4)
+
+
+@pytest.mark.parametrize("keep_logits", [True, False])
+def test_unpatch_leaves_nothing(keep_logits):
+    model = tiny_model("gemma2")
+    before = [(type(each), set(vars(each))) for each in model.modules()]
+    report = rj.patch(model, keep_logits=keep_logits)
+    rj.unpatch(model)
+    assert [(type(each), set(vars(each))) for each in model.modules()] == before
+    assert rj.patch(model, keep_logits=keep_logits) == report
+
+
+def kept_elements(model, inputs):
+    """Of the activations that autograd keeps, each counted once."""
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes() // 4
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        loss = model.model(inputs["input_ids"]).last_hidden_state
+    assert loss.requires_grad
+    return sum(storages.values())
+
+
+def test_without_logits_cheap_activations_are_dropped():
+    model, inputs = tiny_model("llama"), batch()
+    rj.patch(model)
+    kept = kept_elements(model, inputs)
+    rj.patch(model, keep_logits=False)
+    # Two norms and the gate, for 14 tokens.
+    assert kept - kept_elements(model, inputs) == 14 * (64 + 64 + 32)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gemma3_text"])
+def test_autocast_with_float32_weights(model_type):
+    original, inputs = tiny_model(model_type), batch()
+    patched = copy.deepcopy(original)
+    rj.patch(patched, keep_logits=False)
+    losses = []
+    for model in (patched, original):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            losses.append(model(**inputs).loss)
+        losses[-1].backward()
+    assert_near(*losses, 2e-3)
+    for got, expected in zip(patched.parameters(), original.parameters(), strict=True):
+        assert (got.grad - expected.grad).norm() < 0.03 * expected.grad.norm()
+
+
+def test_a_model_that_was_saved_with_release_0_2_opens():
+    """Such a file names a class for each kind of part, and one function that takes that."""
+    model, inputs = tiny_model("llama"), batch()
+    expected = model(**inputs).loss
+    model.loss_function = _causal_lm.causal_lm_loss
+    mixins = {model: _without_logits.WithoutLogits, model.model.norm: _patch.LlamaStyleRMSNorm}
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, each):
+            if not isinstance(each, torch.nn.Module) or each not in mixins:
+                return NotImplemented
+            return _subclass._new, (mixins[each], type(each)), each.__getstate__()
+
+    file = io.BytesIO()
+    Pickler(file).dump(model)
+    got = pickle.loads(file.getvalue())(**inputs)
+    assert got.logits is None
+    assert_near(got.loss, expected)

@@ -132,6 +132,9 @@ each_order = pytest.mark.parametrize("order", ["patch first", "patch last"])
         reloaded,
         replica_with_another_head,
         in_place(lambda model: model.gradient_checkpointing_enable()),
+        in_place(lambda model: model.gradient_checkpointing_enable({"use_reentrant": True})),
+        in_place(lambda model: setattr(model.model.norm, "variance_epsilon", 0.5)),
+        in_place(lambda model: setattr(model.model.layers[0].mlp, "act_fn", nn.Tanh())),
         in_place(lambda model: model.model.norm.register_forward_hook(lambda m, x, y: y * 2)),
         in_place(lambda model: model.resize_token_embeddings(100, mean_resizing=False)),
     ],
@@ -204,22 +207,39 @@ class Uncentered(GemmaRMSNorm):
         return x
 
 
-@pytest.mark.parametrize(
-    ("model_type", "change"),
-    [
-        ("llama", lambda norm: setattr(norm, "__class__", LlamaRMSNorm)),
-        ("llama", doubled_forward),
-        ("gemma", lambda norm: setattr(norm, "__class__", Uncentered)),
-    ],
-)
-def test_a_norm_with_code_of_its_own_is_left(model_type, change):
-    on_model = in_place(lambda model: change(model.model.norm))
-    assert_trains_alike(on_model, "patch last", model_type, "left model.norm alone")
+@pytest.mark.parametrize(("model_type", "norm"), [("llama", LlamaRMSNorm), ("gemma", Uncentered)])
+def test_a_norm_with_code_of_its_own_keeps_that(model_type, norm):
+    on_model = in_place(lambda model: setattr(model.model.norm, "__class__", norm))
+    assert_trains_alike(on_model, "patch last", model_type)
 
 
-def test_norms_of_a_class_that_was_changed_are_left(monkeypatch):
+def test_a_norm_whose_forward_was_wrapped_is_left():
+    on_model = in_place(lambda model: doubled_forward(model.model.norm))
+    assert_trains_alike(on_model, "patch last", warning="left model.norm alone")
+
+
+def test_norms_of_a_class_that_was_changed_keep_that(monkeypatch):
     monkeypatch.setattr(modeling_llama.LlamaRMSNorm, "forward", lambda self, x: x * self.weight)
-    assert_trains_alike(lambda model: model, "patch last", warning="and 2 more like it alone")
+    assert_trains_alike(lambda model: model, "patch last")
+
+
+@each_order
+@pytest.mark.parametrize(
+    "part",
+    ["post_attention_layernorm", "mlp.act_fn", "mlp.up_proj", "mlp.down_proj", "self_attn.q_norm"],
+)
+@pytest.mark.parametrize("change", ["hook", "pre-hook", "backward hook"])
+def test_hooks_within_a_layer_run(part, change, order):
+    def hook(model):
+        module = model.model.layers[0].get_submodule(part)
+        if change == "hook":
+            module.register_forward_hook(lambda m, x, y: y * 2)
+        elif change == "pre-hook":
+            module.register_forward_pre_hook(lambda m, x: x[0] + 1)
+        else:
+            module.register_full_backward_hook(lambda m, dx, dy: (dx[0] * 2,))
+
+    assert_trains_alike(in_place(hook), order, "qwen3")
 
 
 def test_only_a_cap_that_the_model_applies_counts():
