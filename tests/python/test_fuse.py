@@ -1,6 +1,8 @@
 """A fused function gives what the function gives, and its gradients."""
 
+import collections
 import copy
+import dataclasses
 import io
 import math
 import subprocess
@@ -138,6 +140,14 @@ CASES = {
         X,
     ),
     "moments": (lambda x: torch.var_mean(x, -1, unbiased=False) + (x.var(-1), x.norm(dim=-1)), X),
+    "winners of a broadcast": (lambda k, x: (x + k).topk(2).values, (3, 16), (3, 1, 16)),
+    "one class": (lambda x: x + torch.arange(1, device=x.device), X),
+    "norm of a weight": (lambda x, w: x * w.norm(), X, W),
+    "inner steps": (lambda x: x[..., 1:-1:2] * x[..., 3::2], X),
+    "padded and rolled": (lambda x: torch.cat([x.roll(3, -1), torch.zeros_like(x)], -1), X),
+    "xlogy at zero": (lambda x, y: torch.xlogy(x - x.detach(), y.exp()), X, X),
+    "from the end": (lambda x, n: x.take_along_dim(-n[..., None], -1), X, N),
+    "more losses": (lambda x, y: F.l1_loss(x, y) + F.binary_cross_entropy_with_logits(x, y), X, X),
     "an input back": (lambda x, w: (x, llama_norm(x, w), None), X, W),
 }
 
@@ -253,6 +263,65 @@ def test_it_follows_dtypes_and_constants(monkeypatch):
     assert len(traces) == 5
 
 
+@dataclasses.dataclass
+class Settings:
+    scale: float = 2.0
+    cap = None
+
+    def scaled(self, x):
+        return x * self.scale
+
+
+class Stack(nn.Sequential):
+    def forward(self, x):
+        return x * self.scale
+
+
+def lazily(x, holder):
+    if holder.cap is None:
+        holder.cap = 4.0
+    return x * holder.cap
+
+
+@pytest.mark.parametrize(
+    ("make", "function", "change"),
+    [
+        (Settings, lambda x, s: s.scaled(x), lambda s: setattr(s, "scale", 3)),
+        (Settings, lambda x, s: x * (s.cap or 1), lambda s: setattr(s, "cap", 3)),
+        (Settings, lambda x, s: x * getattr(s, "gain", 1), lambda s: setattr(s, "gain", 3)),
+        (Settings, lambda x, s: x * sum(vars(s).values()), lambda s: setattr(s, "scale", 3)),
+        (Settings, lazily, lambda s: setattr(s, "cap", 3)),
+        (
+            lambda: type("Own", (Settings,), {}),
+            lambda x, s: x * (s.cap or 1),
+            lambda s: setattr(s, "cap", 3),
+        ),
+        (
+            lambda: type("Own", (Stack,), {"scale": 2})(),
+            lambda x, s: s(x),
+            lambda s: setattr(s, "scale", 3),
+        ),
+        (lambda: collections.UserDict(a=2), lambda x, s: x * s["a"], lambda s: s.update(a=3)),
+        (
+            lambda: {"a": 2, "b": 3},
+            lambda x, s: x * [*s.values()][0],
+            lambda s: s.update(a=s.pop("a")),
+        ),
+    ],
+)
+def test_it_follows_a_setting_wherever_that_is(make, function, change):
+    fused, settings, x = rj.fuse(function), make(), randn(2, 4)
+    assert not torch.allclose(fused(x, settings), x * 3)
+    change(settings)
+    assert_near(fused(x, settings), x * 3)
+
+
+def test_autocast_widens_what_a_loss_is_given():
+    x = torch.tensor([[300.0, 0]], dtype=torch.float16, device=DEVICE)
+    with torch.autocast(DEVICE, torch.float16):
+        assert rj.fuse(F.mse_loss)(x, torch.zeros_like(x)).item() == 45000
+
+
 def test_it_follows_layouts_and_broadcasts():
     def function(x, y):
         return F.silu(x) * y
@@ -320,6 +389,10 @@ def through_a_view(x):
         (lambda x: x[1:].softmax(-1), "getitem runs along another axis"),
         (lambda x: x + torch.randn_like(x), "randn_like has no form"),
         (lambda x: Halve.apply(x), "div is within an autograd.Function"),
+        (lambda x: x.data.mul_(2), "mul_ changes an input in place"),
+        (lambda x: (x[:, None] - x[None]).abs().sum(1), "sub pairs every position"),
+        (lambda x: x.long() * 2**60, "mul is given an integer past"),
+        (lambda x: x - x.mean(), "mean runs over all rows"),
         (through_a_view, "add uses a tensor that was changed in place"),
     ],
 )

@@ -98,10 +98,10 @@ def autocast_state() -> object:
     )
 
 
+def has_other_derivatives() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def is_transformed() -> bool:
     """Whether something is to see each operator, with its derivative."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+    return torch._C._len_torch_dispatch_stack() > 0 or has_other_derivatives()

@@ -133,6 +133,13 @@ class Length(torch.SymInt):
 
     __rmul__ = __mul__
     __hash__ = _by_value(hash)
+    __divmod__ = _by_value(divmod)
+    __format__ = _by_value(format)
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        import numpy
+
+        return numpy.array(fix(self.dim))
 
 
 for _name in ("add", "sub", "truediv", "floordiv", "mod", "pow", "and", "or", "lshift", "rshift"):

@@ -29,7 +29,8 @@ class FusedFunction(StandIn):
         if not isinstance(function, nn.Module):
             functools.update_wrapper(self, function, updated=())
         self.function = function
-        self._traces = Traces(function, is_strict=False, offers_recipes=False)
+        name = getattr(function, "__name__", type(function).__name__).strip("<>_")
+        self._traces = Traces(function, name, is_strict=False, offers_recipes=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_being_traced():

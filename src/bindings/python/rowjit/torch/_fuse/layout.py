@@ -1,5 +1,6 @@
 """Finds which of a trace's axes make up the row, and divides its results among kernels."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -44,8 +45,6 @@ class Rows:
 
     def __init__(self, inputs: Sequence[Port], results: Sequence[Port]) -> None:
         nodes = in_order(each.node for each in results)
-        for port in (*inputs, *results):
-            _require_distinct(port, nodes)
         self._columns: set[Axis] = set()
         self._kept: set[Axis] = set()
         for node in nodes:
@@ -59,6 +58,12 @@ class Rows:
                     self._note(node, dim)
         for result in results:
             self._take_last_axis(inputs_of([result], inputs))
+        # A sum of all of a weight runs along a row too.
+        of_matrices = merged(d for each in inputs if len(each.axes) > 1 for d in each.value.dims)
+        for node in nodes:
+            used = merged(node.along[0]) if node.op in SUMS else ()
+            if len(used) == 1 and used[0] not in (*of_matrices, *self._kept):
+                self._columns.update(used)
         self._rows: dict[Node, Dim] = {}
         for node in nodes:
             self._rows[node] = self._row_of(node)
@@ -81,13 +86,6 @@ class Rows:
     def of(self, node: Node) -> Dim:
         """The axes of a node's columns, from the outermost."""
         return self._rows[node]
-
-    def has_counted_columns(self, result: Node) -> bool:
-        """Whether a formula may give its width as a number, and not as a share of `cols`."""
-        return any(
-            node.op == "top" or (node.op == "concat" and not all(map(self.of, node.args)))
-            for node in in_order([result])
-        )
 
     def _row_of(self, node: Node) -> Dim:
         if node.op == "nothing":
@@ -125,12 +123,15 @@ class Rows:
         )
 
 
-def _require_distinct(port: Port, nodes: Sequence[Node]) -> None:
-    for axis in port.axes:
-        if port.axes.count(axis) > 1 and axis.size == 1:
-            drop((axis,))
-        elif port.axes.count(axis) > 1:
-            raise Refusal(f"matches two axes of {port.name} with each other", nodes[-1].place)
+def require_distinct_axes(values: Iterable[Value], results: Iterable[Port]) -> None:
+    """A formula has one index for each axis, so it would take only the diagonal of such a value."""
+    nodes = set(in_order(each.node for each in results))
+    for value in (each for each in values if each.node in nodes):
+        for axis, count in Counter(merged(value.dims)).items():
+            if count > 1 and axis.size == 1:
+                drop((axis,))
+            elif count > 1:
+                raise Refusal("pairs every position of an axis with every other", value.node.place)
 
 
 def inputs_of(results: Iterable[Port], inputs: Sequence[Port]) -> list[Port]:
@@ -172,8 +173,9 @@ class Kernel:
         own = self.rows.leading(port.in_memory_order())
         common = tuple(each for each in self.leading if each in own)
         keeps_own = port in self.results and _without_ones(own) != _without_ones(common)
-        keeps_own &= not self.rows.has_counted_columns(port.node)
         row, columns = self.rows.of(port.node), self.rows.columns(port.axes)
+        if not set(own) <= set(merged(each.axes for each in self.inputs)):
+            raise Refusal("repeats a result along an axis that no input has", port.node.place)
         if not set(row) <= set(columns):
             raise Refusal("gives a result with axes that a kernel cannot match", port.node.place)
         return own if keeps_own else common, (*row, *(each for each in columns if each not in row))

@@ -9,7 +9,7 @@ from rowjit.torch._fuse.function import FusedFunction
 
 
 class FusedModule(nn.Module):
-    """It shares the module's parameters, buffers and children, so its state dict is the same."""
+    """It shares the module's parameters, buffers and children, and passes settings on to it."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -18,16 +18,23 @@ class FusedModule(nn.Module):
         self.training = module.training
         self._fused = FusedFunction(module)
 
+    def __getattr__(self, name: str) -> Any:
+        if "_fused" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        return getattr(self._fused.function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_fused" in vars(self) and not name.startswith("_"):
+            setattr(self._fused.function, name, value)
+        if "_fused" not in vars(self) or name in vars(self) or name.startswith("_"):
+            super().__setattr__(name, value)
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._fused(*args, **kwargs)
 
     def formula_for(self, /, *args: Any, **kwargs: Any) -> str:
         """The text of the formula that a call with these arguments runs."""
         return self._fused.formula_for(*args, **kwargs)
-
-    def train(self, mode: bool = True) -> "FusedModule":
-        self._fused.function.train(mode)  # type: ignore[attr-defined]
-        return super().train(mode)
 
 
 @overload

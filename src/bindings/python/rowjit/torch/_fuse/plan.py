@@ -16,6 +16,9 @@ def _parsed(formula: Formula) -> _native.Formula:
     try:
         return _native.Formula.parse(formula.text.encode(), formula.kernel.name)
     except ValueError as error:
+        if formula.sum_over_rows is not None:
+            cause = "runs over all rows, and only a float total can be made from that"
+            raise Refusal(cause, formula.sum_over_rows.place) from None
         place = list(formula.results.values())[-1].node.place
         raise Refusal(f"ends what no formula can say: {error}, in\n{formula.text}", place) from None
 
@@ -50,7 +53,7 @@ class Plan:
     @property
     def can_train(self) -> bool:
         """Only a formula's own backward gets the sums over rows that its forward has saved."""
-        return bool(self.wanted) and not self.whole.sums_rows
+        return bool(self.wanted) and not self.whole.sum_over_rows
 
     @functools.cached_property
     def operation(self) -> Operation:
@@ -99,7 +102,6 @@ class Training:
             for result, formula in recipes.items()
             if result not in leaves
             and kernel.rows.of(result.node)
-            and not kernel.rows.has_counted_columns(result.node)
             and all(each in self.saved for each in formula.inputs.values())
         }
 

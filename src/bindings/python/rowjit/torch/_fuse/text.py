@@ -66,7 +66,7 @@ class Formula:
         self.inputs = {self._names.fresh(each.name): each for each in inputs if each.node in nodes}
         self.results = {self._names.fresh(each.name): each for each in results}
         self.counts: dict[str, Dim] = {}  # numbers that each launch works out from its shapes
-        self.sums_rows = False
+        self.sum_over_rows: Node | None = None
         self.names_axes = any(
             kernel.axes_of(each)[0] not in ((), kernel.leading)
             for each in (*self.inputs.values(), *results)
@@ -87,6 +87,18 @@ class Formula:
         text = "cols" if share.numerator == 1 else f"{share.numerator} * cols"
         return text if share.denominator == 1 else f"{text} / {share.denominator}"
 
+    def _counted(self, node: Node) -> int:
+        """How many of its columns a formula knows as a number, and not as a share of `cols`."""
+        row = self._rows.of(node)
+        if not row or node.op == "top":
+            return size_of(row)
+        if node.op in ("concat", "interleave"):
+            return sum(map(self._counted, node.args))
+        if node.op == "repeat":
+            return self._counted(node.args[0]) * size_of(row) // size_of(merged(node.along[0]))
+        alike = (each for each in node.args if self._rows.of(each) == row and each.op != "col")
+        return next(map(self._counted, alike), 0)
+
     def _shape(self, port: Port) -> str:
         leading, row = self.kernel.axes_of(port)
         all_leading = self.kernel.leading
@@ -94,12 +106,15 @@ class Formula:
             # A single element serves all rows, and a lone row is a matrix.
             leading, is_along_rows = all_leading, True
         else:
-            is_along_rows = bool(leading) or not (all_leading or self.sums_rows)
+            is_along_rows = bool(leading) or not (all_leading or self.sum_over_rows)
         if self.names_axes:
             axes = [f"axis{all_leading.index(each)}" for each in leading]
         else:
             axes = ["rows"] if is_along_rows else []
-        axes += [self._size(size_of(row))] if row else []
+        if row:
+            counted = self._counted(port.node) if row == self._rows.of(port.node) else 0
+            parts = [self._size(size_of(row) - counted)] * (size_of(row) > counted)
+            axes.append(" + ".join(parts + [str(counted)] * (counted > 0)))
         return f"[{', '.join(axes)}]" if axes else ""
 
     def _declared(self, name: str, port: Port) -> str:
@@ -129,7 +144,7 @@ class Formula:
                 text = name
             texts[node] = text
         for name, port in self.results.items():
-            shape = "" if self._rows.has_counted_columns(port.node) else self._shape(port)
+            shape = self._shape(port)
             lines.append(
                 f"out {name}{shape}: {DTYPE_NAMES[port.example.dtype]} = {texts[port.node]}"
             )
@@ -143,6 +158,8 @@ class Formula:
     def _template(self, node: Node) -> str:
         if node.op == "length":
             return self._length(atoms(node.dims[0]))
+        if node.op == "col" and not atoms(node.dims[0]):
+            return "0"
         if node.op == "column":
             return self._column(node)
         if node.op in SUMS and self._rows.leading(merged(node.along[0])):
@@ -178,7 +195,7 @@ class Formula:
         used = merged(node.along[0])
         if set(self._rows.leading(used)) != set(self.kernel.leading):
             raise Refusal("runs over some of the rows; a kernel sums a row or all rows", node.place)
-        self.sums_rows = True
+        self.sum_over_rows = node
         word, term = ("sum", "{0} * {0}") if node.op == "norm" else (node.op, "{0}")
         total = (
             f"{word}_rows({word}({term}))" if self._rows.columns(used) else f"{word}_rows({term})"

@@ -18,7 +18,7 @@ from torch.utils._pytree import (
 from rowjit.torch._context import autocast_state, is_transformed
 from rowjit.torch._fuse.axes import Axis, Dim, Length, atoms, fix
 from rowjit.torch._fuse.launch import Sizes, plain_launch
-from rowjit.torch._fuse.layout import Kernel, Port, kernels_for
+from rowjit.torch._fuse.layout import Kernel, Port, kernels_for, require_distinct_axes
 from rowjit.torch._fuse.plan import Plan, checked_formula
 from rowjit.torch._fuse.refusal import Refusal, Watched
 from rowjit.torch._fuse.saving import can_pass_on
@@ -32,7 +32,7 @@ _ORDINARY = (Tensor, nn.Parameter)
 
 
 class Trace:
-    """What a function does for arguments like these, or the `refusal` to say.
+    """What a function does for arguments like these, or else its `refusal`.
 
     It `is_strict` if the function has no say in being traced: then a side effect is refused.
     """
@@ -43,6 +43,7 @@ class Trace:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         is_strict: bool,
+        name: str = "fused",
         device: torch.device | None = None,
     ) -> None:
         self._is_strict = is_strict
@@ -51,67 +52,77 @@ class Trace:
         self.kernels: list[Kernel] = []
         self.runs: dict[object, Any] = {}
         self._plans: dict[object, Plan] = {}
-        self._tracer = tracer = Tracer(device)
+        tracer = Tracer(device)
         # One tensor that is given twice becomes two.
         args, kwargs = tree_map_only(Tensor, tracer.fake, (args, kwargs))
         state = State(function, args, kwargs, is_strict)
         tracer.reachable = {id(each.tensor) for each in state.tensors}
-        result = None
         try:
             if cause := state.obstacle:
                 raise (Watched if state.is_hooked else Refusal)(cause)
             with tracer.recording():
                 result = function(*args, **kwargs)
-            self._take_results(result)
-            self._take_inputs(state, function, args)
-            self._lay_out(
-                getattr(function, "__name__", type(function).__name__).strip("<>_"),
-                joins=not is_strict,
-            )
-            self.formulas = [checked_formula(each) for each in self.kernels]
+            self._take_results(result, tracer)
         except Refusal as refusal:
-            self._take_inputs(state, function, args)
-            self.refusal = refusal.with_traceback(None)
-        later = state if is_strict else State(function, args, kwargs, is_strict)
-        self.read = state.reader(self._found, later)
+            self._refuse(refusal)
 
-    def _take_inputs(self, state: State, function: Any, args: tuple[Any, ...]) -> None:
         names = {id(each): name for name, each in zip(_parameters(function), args, strict=False)}
-        self._found = [each for each in state.tensors if id(each.tensor) in self._tracer.inputs]
-        self._found.sort(key=lambda each: id(each.tensor) not in names)
+        found = [each for each in state.tensors if id(each.tensor) in tracer.inputs]
+        found.sort(key=lambda each: id(each.tensor) not in names)
         self.inputs = [
             Port(traced.value, traced.example, position, names.get(id(tensor), name))
-            for position, (tensor, name, _) in enumerate(self._found)
-            for traced in [self._tracer.inputs[id(tensor)]]
+            for position, (tensor, name, _) in enumerate(found)
+            for traced in [tracer.inputs[id(tensor)]]
         ]
+        later = state if is_strict else State(function, args, kwargs, is_strict)
+        self.read = state.reader(found, later)
+        self.has_initialized = state.was_initialized_in(later)
+        self._equalities, self._permutes = tracer.equalities, tracer.permutes
+        try:
+            if kept := [each.name for each in later.tensors if tracer.has_made(each.tensor)]:
+                raise Refusal(f"it stores a tensor in {kept[0]}; return that instead")
+            if self.refusal is None:
+                self._lay_out(name, tracer)
+        except Refusal as refusal:
+            self._refuse(refusal)
 
-    def _take_results(self, result: Any) -> None:
+    def _refuse(self, refusal: Refusal) -> None:
+        # The frames of its traceback would keep a model alive.
+        self.refusal = self.refusal or type(refusal)(refusal.cause, refusal.place)
+
+    def _take_results(self, result: Any, tracer: Tracer) -> None:
         leaves, self._structure = tree_flatten_with_path(result, _is_size)
         self._leaves: list[Any] = []
+        self._results: dict[int, Port] = {}
         for path, leaf in leaves:
             if isinstance(leaf, Tensor):
-                value, example, _ = self._tracer.traced(leaf)
+                value, example, _ = tracer.traced(leaf)
                 name = keystr(path) if any(map(str.isalpha, keystr(path))) else "y"
-                leaf = Port(value, example, len(self._leaves), name)
+                port = Port(value, example, len(self._leaves), name)
+                leaf = self._results.setdefault(id(example), port)
             elif isinstance(leaf, (Length, torch.Size)):
                 leaf = torch.Size(map(int, leaf)) if isinstance(leaf, torch.Size) else int(leaf)
             elif not isinstance(leaf, (type(None), int, float, str, torch.dtype, torch.device)):
                 raise Refusal(f"it returns a {type(leaf).__name__}, which cannot be looked into")
             self._leaves.append(leaf)
 
-    def _lay_out(self, name: str, joins: bool) -> None:
+    def _lay_out(self, name: str, tracer: Tracer) -> None:
         if len({each.example.device for each in self.inputs}) > 1:
             raise Refusal("its tensors are on several devices")
-        results = [each for each in self._leaves if isinstance(each, Port)]
+        results = list(self._results.values())
         self._unchanged = {a: b for a in results for b in self.inputs if a.example is b.example}
-        self.kernels = kernels_for(
-            name, self.inputs, [e for e in results if e not in self._unchanged], joins
-        )
+        made = [each for each in results if each not in self._unchanged]
+        memory = [each.example.untyped_storage()._cdata for each in (*self.inputs, *made)]
+        if self._is_strict and len(set(memory)) < len(memory):
+            raise Refusal("a result of it shares its memory with another tensor")
+        require_distinct_axes(tracer.values, made)
+        self.kernels = kernels_for(name, self.inputs, made, not self._is_strict)
         for result, input in list(self._unchanged.items()):
             if kernel := next((each for each in self.kernels if can_pass_on(each, input)), None):
                 kernel.passed_on[result] = self._unchanged.pop(result)
-        for port in self.inputs if self._tracer.permutes else ():
+        for port in self.inputs if self._permutes else ():
             fix(each for each in port.axes if each.size == 1)
+        self.formulas = [checked_formula(each) for each in self.kernels]
 
     def _plan(self, kernel: Kernel, wanted: Sequence[Port]) -> Plan:
         key = id(kernel), *wanted
@@ -126,7 +137,11 @@ class Trace:
             return None
         sizes = _Sizes()
         if self.refusal is not None:
-            return sizes if all(_has_width(port, tensor) for port, tensor in pairs) else None
+            return (
+                sizes
+                if all(_broadcasts_alike(port.example, tensor) for port, tensor in pairs)
+                else None
+            )
         dims = [
             (atoms(dim), size)
             for port, tensor in pairs
@@ -134,7 +149,7 @@ class Trace:
         ]
         sizes.update((dim[0], size) for dim, size in dims if len(dim) == 1 and not dim[0].is_fixed)
         holds = all(sizes.of(dim) == size for dim, size in dims)
-        holds &= all(sizes.of(a) == sizes.of(b) for a, b in self._tracer.equalities)
+        holds &= all(sizes.of(a) == sizes.of(b) for a, b in self._equalities)
         return sizes if holds else None
 
     def run_for(self, tensors: Sequence[Tensor], offers_recipes: bool) -> Run | Refusal | None:
@@ -150,7 +165,7 @@ class Trace:
         is_own = is_ordinary and not is_transformed() and all(each.can_train for each in plans)
         # The native module's own node is quicker, where it would do the same.
         if is_own and any(
-            offers_recipes or self._tracer.permutes or not e.training.is_as_formula for e in plans
+            offers_recipes or self._permutes or not e.training.is_as_formula for e in plans
         ):
             return self._joined([TrainingLaunch(plans, self.inputs, sizes, offers_recipes)])
         return self._joined([plain_launch(each, self.inputs, sizes) for each in plans])
@@ -229,5 +244,7 @@ def _is_alike(example: Tensor, tensor: Tensor) -> bool:
     return strides == sorted(strides, reverse=True) or tensor.numel() == 0
 
 
-def _has_width(port: Port, tensor: Tensor) -> bool:
-    return port.example.shape[-1:] == tensor.shape[-1:]
+def _broadcasts_alike(example: Tensor, tensor: Tensor) -> bool:
+    """A refusal is taken to hold for any other batch, unless that is or was of size 1."""
+    ones = [[size == 1 for size in each.shape] for each in (example, tensor)]
+    return example.shape[-1:] == tensor.shape[-1:] and ones[0] == ones[1]

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rowjit.torch._fuse import composites, reductions, views  # noqa: F401
+from rowjit.torch._context import autocast_state
 from rowjit.torch._fuse.axes import Axis, Dim, Length, fix, merged, size_of
 from rowjit.torch._fuse.graph import DTYPE_NAMES, Node, Value, detached, in_order, rounded
 from rowjit.torch._fuse.refusal import Place, Refusal
-from rowjit.torch._fuse.spellings import COMPOSITES, RULES, is_spelled, name_of
+from rowjit.torch._fuse.rules import COMPOSITES, RULES, is_spelled, name_of, views
 
 # What a trace depends on anyway.
 _FACTS = {
@@ -57,6 +58,7 @@ class Tracer(TorchFunctionMode):
         self._device = device
         self._fakes = FakeTensorMode(allow_fallback_kernels=False)
         self._traced: dict[int, tuple[Tensor, Traced]] = {}
+        self.values: list[Value] = []
         self._refusal: Refusal | None = None
 
     def fake(self, tensor: Tensor) -> Tensor:
@@ -76,6 +78,7 @@ class Tracer(TorchFunctionMode):
             self.permutes |= not example.is_contiguous()
         traced = Traced(Value(Node("input", dtype=example.dtype, dims=dims), dims), example, 0)
         self.inputs[id(tensor)] = traced
+        self.values.append(traced.value)
         self._traced[id(tensor)] = tensor, traced
 
     @contextlib.contextmanager
@@ -92,6 +95,9 @@ class Tracer(TorchFunctionMode):
         # The code may have caught it, and gone another way than it does with real tensors.
         if self._refusal is not None:
             raise self._refusal
+
+    def has_made(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._traced and id(tensor) not in self.inputs
 
     def traced(self, tensor: Tensor) -> Traced:
         if id(tensor) not in self._traced:
@@ -127,12 +133,18 @@ class Tracer(TorchFunctionMode):
         if has_tensors and not is_spelled(name):
             raise Refusal(_why_not(name))
         if has_tensors and not torch._C._is_fwd_grad_enabled():
-            raise Refusal("is within an autograd.Function, whose own backward would be lost")
+            is_inference = torch.is_inference_mode_enabled()
+            within = "inference_mode; use no_grad" if is_inference else "an autograd.Function"
+            raise Refusal(f"is within {within}")
 
         with torch._C.DisableTorchFunction():
             examples, example_options = _map(self._example, (args, kwargs))
             values, options = _map(self._value, (args, kwargs))
-            result = func(*examples, **example_options)
+            try:
+                # Unlike `data`, it shares the count of changes in place.
+                result = (Tensor.detach if name == "data" else func)(*examples, **example_options)
+            except (DataDependentOutputException, DynamicOutputShapeException):
+                raise Refusal("gives a shape that depends on a tensor's values") from None
         tensors = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
         if not tensors:
             return result
@@ -143,23 +155,27 @@ class Tracer(TorchFunctionMode):
         if examples and result is examples[0] and not is_in_place:
             return args[0]
 
-        if name == "where" and func is Tensor.where and len(values) > 1:
-            values = (values[1], values[0], *values[2:])
+        if func is Tensor.where:
+            names = ("input", "condition", "other")
+            values, options = (), options | dict(zip(names, values, strict=False))
+        # Autocast widens the operands of some functions, and not only their result.
+        widens = tensors[0].dtype is torch.float32 and autocast_state() is not None
         if name in COMPOSITES:
-            found = self._composite(name, args, kwargs)
+            with self:
+                args, kwargs = _map(_widened, (args, kwargs)) if widens else (args, kwargs)
+                composed = _invoke(COMPOSITES[name], args, kwargs)
+            found = self.traced(composed).value
         else:
+            values, options = _map(_widened, (values, options)) if widens else (values, options)
             found = _invoke(RULES[name], values, options)
+        if not tensors[0].is_floating_point() and any(map(_is_huge, tree_leaves(examples))):
+            raise Refusal("is given an integer past 2**53")
         self.permutes |= name in views.PERMUTING
         for value, example in zip(
             found if isinstance(found, list) else [found], tensors, strict=True
         ):
             self._define(value, example, place, is_in_place)
         return result
-
-    def _composite(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
-        with self:
-            result = _invoke(COMPOSITES[name], args, kwargs)
-        return self.traced(result).value
 
     def _define(self, value: Value, example: Tensor, place: Place, is_in_place: bool) -> None:
         value = rounded(value, example.dtype)
@@ -171,6 +187,7 @@ class Tracer(TorchFunctionMode):
             node.place = node.place or place
         if is_in_place and any(each.example._version != 0 for each in self.inputs.values()):
             raise Refusal("changes an input in place")
+        self.values.append(value)
         self._traced[id(example)] = example, Traced(value, example, example._version)
 
     def _sizes(self, name: str, input: Tensor, dim: int | None = None) -> Any:
@@ -207,6 +224,18 @@ def _map(function: Callable[[Any], Any], tree: Any) -> Any:
     return tree_map(convert, tree, is_leaf=lambda each: isinstance(each, torch.Size))
 
 
+def _widened(operand: Any) -> Any:
+    if isinstance(operand, Value) and operand.dtype.is_floating_point:
+        return rounded(operand, torch.float32)
+    return (
+        operand.float() if isinstance(operand, Tensor) and operand.is_floating_point() else operand
+    )
+
+
+def _is_huge(number: object) -> bool:
+    return isinstance(number, int) and abs(number) >= 2**53
+
+
 def _invoke(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     options = {
         _KEYWORDS.get(name, name): each
@@ -217,9 +246,9 @@ def _invoke(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
         if "out" in options:
             raise TypeError("it has out=")
         inspect.signature(rule).bind(*args, **options)
-    except TypeError as error:
+        return rule(*args, **options)
+    except (TypeError, IndexError, ZeroDivisionError) as error:
         raise Refusal(f"cannot be fused with these arguments: {error}") from None
-    return rule(*args, **options)
 
 
 def _why_not(name: str) -> str:

@@ -1,6 +1,7 @@
 """A function's traces, and the choice of one for a call."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,17 +14,17 @@ from rowjit.torch._fuse.trace import Run, Trace
 # What to do for a call, and the tensors to do it with.
 Choice = tuple[Run | Refusal, Sequence[Tensor]]
 
-MOST_TRACES = 128
+_MOST_TRACES = 128
 _MOST_SHAPES = 1024
 
 
 class Traces:
-    def __init__(self, function: Callable[..., Any], is_strict: bool, offers_recipes: bool) -> None:
-        self._function, self._is_strict, self._offers_recipes = function, is_strict, offers_recipes
+    def __init__(
+        self, function: Callable[..., Any], name: str, is_strict: bool, offers_recipes: bool
+    ) -> None:
+        self._trace = partial(Trace, function, is_strict=is_strict, name=name)
+        self._offers_recipes = offers_recipes
         self._traces: list[Trace] = []
-
-    def __len__(self) -> int:
-        return len(self._traces)
 
     def known(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice | None:
         autocast = autocast_state()
@@ -48,11 +49,13 @@ class Traces:
         return None
 
     def add(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
-        trace = Trace(self._function, args, kwargs, self._is_strict)
+        trace = self._trace(args, kwargs)
+        if trace.has_initialized:
+            trace = self._trace(args, kwargs)
         tensors = trace.read(args, kwargs)
         run = None if tensors is None else trace.run_for(tensors, self._offers_recipes)
         if tensors is None or run is None:
             return trace.refusal or Refusal("what it reads changes while it is traced"), ()
         # Another thread may be going through the list.
-        self._traces = [trace, *self._traces[: MOST_TRACES - 1]]
+        self._traces = [trace, *self._traces[: _MOST_TRACES - 1]]
         return run, tensors

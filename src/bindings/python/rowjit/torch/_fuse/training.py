@@ -13,7 +13,7 @@ from rowjit.torch._fuse.launch import Call, Shapes, Sizes, counts_of, through
 from rowjit.torch._fuse.layout import Port
 from rowjit.torch._fuse.plan import Plan, backward_for, operation_for
 from rowjit.torch._fuse.text import Formula
-from rowjit.torch._recompute import offer_recipe
+from rowjit.torch._recompute import offer_recipe, withdraw_recipe
 
 Upstream = Sequence[Tensor | None]
 Gradients = list[Tensor | None]
@@ -153,11 +153,13 @@ class TrainingLaunch:
         saved: list[Tensor] = []
         for kernel in self._kernels:
             kernel.forward(inputs, results, saved)
-        ctx.launch, ctx.early, ctx.to_save, ctx.materialize_grads = self, [], tuple(saved), False
+        ctx.launch, ctx.to_save, ctx.materialize_grads = self, tuple(saved), False
         if self._constant:
             ctx.mark_non_differentiable(*[results[i] for i in self._constant])
-        for index in self._recipes:
-            offer_recipe(results[index], partial(self._work_out, index, ctx.early), saved)
+        if self._recipes:
+            ctx.early, ctx.offered = [], [id(results[index]) for index in self._recipes]
+            for index in self._recipes:
+                offer_recipe(results[index], partial(self._work_out, index, ctx.early), saved)
         return tuple(results)
 
     def _work_out(
@@ -174,7 +176,9 @@ class TrainingLaunch:
     def backward(self, ctx: Any, upstream: Upstream) -> Any:
         if torch.is_grad_enabled():
             raise NotImplementedError("rowjit does not support double backward (create_graph=True)")
-        if ctx.early:
+        for each in ctx.offered if self._recipes else ():
+            withdraw_recipe(each)
+        if self._recipes and ctx.early:
             (given, version, found), ctx.early[:] = tuple(ctx.early), ()
             # A hook or another use of the result may have changed its gradient since.
             if given is upstream[0] and given._version == version:

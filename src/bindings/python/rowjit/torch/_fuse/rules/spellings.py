@@ -24,6 +24,10 @@ _OPERATORS = {
     "xor": "bitwise_xor",
     "invert": "bitwise_not",
 }
+_IN_PLACE = [
+    f"__i{name}__"
+    for name in ("add", "sub", "mul", "div", "pow", "and", "or", "xor", "mod", "lshift", "rshift")
+]
 
 
 def spelled(*names: str, table: dict[str, Callable[..., Any]] = RULES) -> Callable[[Rule], Rule]:
@@ -41,7 +45,7 @@ def name_of(function: Any) -> str:
     name: str = getattr(function, "__name__", repr(function))
     if name == "__get__":
         name = function.__self__.__name__
-    if name in ("__iadd__", "__isub__", "__imul__", "__idiv__", "__ipow__", "__iand__", "__ior__"):
+    if name in _IN_PLACE:
         return _OPERATORS.get(name[3:-2], name[3:-2]) + "_"
     if name.startswith("__") and name not in ("__bool__", "__int__", "__float__"):
         return _OPERATORS.get(name[2:-2], name[2:-2])

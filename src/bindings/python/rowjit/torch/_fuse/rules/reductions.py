@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from rowjit.torch._fuse.axes import Axis, Length, drop, fix, merged, size_of
-from rowjit.torch._fuse.elementwise import maximum, minimum, sizes_in
 from rowjit.torch._fuse.graph import Node, Value, apply, rounded, with_node
 from rowjit.torch._fuse.refusal import Refusal
-from rowjit.torch._fuse.spellings import RULES, spelled
-from rowjit.torch._fuse.views import along
+from rowjit.torch._fuse.rules.elementwise import maximum, minimum, sizes_in
+from rowjit.torch._fuse.rules.spellings import RULES, spelled
+from rowjit.torch._fuse.rules.views import along
 
 # amax and amin share the gradient among equal extremes, where a formula gives it to the first.
 _SHARED = (
@@ -193,7 +193,8 @@ def gather(input: Value, dim: int, index: Value) -> Value:
 
 @spelled()
 def take_along_dim(input: Value, indices: Value, dim: int) -> Value:
-    return _picked(input, dim, indices)
+    wrapped = apply("remainder", "{0} % {1}", indices, fix(input.dims[dim]), dtype=torch.int64)
+    return _picked(input, dim, wrapped)
 
 
 @spelled()

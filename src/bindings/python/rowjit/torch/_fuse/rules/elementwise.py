@@ -8,7 +8,7 @@ import torch
 from rowjit.torch._fuse.axes import Axis, Dim, Length
 from rowjit.torch._fuse.graph import Node, Value, apply, as_value, detached, rounded
 from rowjit.torch._fuse.refusal import Refusal
-from rowjit.torch._fuse.spellings import RULES, spelled
+from rowjit.torch._fuse.rules.spellings import RULES, spelled
 
 _FUNCTIONS = {
     **{name: name + "({0})" for name in ("exp", "exp2", "expm1", "log", "log2", "log1p", "erf")},
@@ -74,12 +74,17 @@ def _promoted(left: Any, right: Any) -> list[Any]:
 
 
 def _unary(op: str, template: str, dtype: torch.dtype | None) -> Callable[..., Value]:
+    """With no `dtype`, the result of a float fits in that float's own."""
+
     def rule(input: Value) -> Value:
-        is_exact = input.dtype.is_floating_point
-        exact = input.dtype if is_exact else torch.float32
-        return apply(op, template, input, dtype=dtype or exact)
+        own = input.dtype if input.dtype.is_floating_point else torch.float32
+        return apply(op, template, input, dtype=dtype or own)
 
     return rule
+
+
+def _reflected(rule: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda input, other: rule(other, input)
 
 
 def _comparison(symbol: str) -> Callable[..., Value]:
@@ -151,15 +156,19 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Value:
 
 @spelled()
 def pow_(input: Any, exponent: Any) -> Value:
+    if isinstance(exponent, (int, float)) and exponent in (3, -2) and input.dtype.itemsize == 2:
+        # PyTorch rounds the square on the way.
+        square = rounded(apply("pow", "{0} ** 2", input), input.dtype)
+        return mul(square, input) if exponent == 3 else apply("reciprocal", "1 / {0}", square)
     return apply("pow", "{0} ** {1}", *_promoted(input, exponent))
 
 
 RULES["rsub"] = lambda input, other, *, alpha=1: sub(other, input, alpha=alpha)
-RULES["rpow"] = lambda input, other: pow_(other, input)
-# PyTorch rounds the reciprocal too.
-RULES["rtruediv"] = lambda input, other: mul(
-    rounded(RULES["reciprocal"](input), _common_dtype(input, 1.0)), other
-)
+RULES["rpow"] = _reflected(pow_)
+for _name, _rule in (("rfloordiv", "floor_divide"), ("rmod", "remainder")):
+    RULES[_name] = _reflected(RULES[_rule])
+for _name in ("lshift", "rshift"):
+    RULES["r" + _name] = _reflected(RULES[_name])
 
 
 @spelled()
@@ -192,7 +201,6 @@ def hardtanh(input: Value, min_val: float = -1.0, max_val: float = 1.0) -> Value
 
 @spelled()
 def where(condition: Value, input: Any, other: Any) -> Value:
-    # The method has its own tensor first, and the tracer has moved that.
     return apply("where", "where({0}, {1}, {2})", condition, input, other)
 
 
@@ -239,7 +247,8 @@ def elu(input: Value, alpha: float = 1.0) -> Value:
 
 @spelled()
 def xlogy(input: Any, other: Any) -> Value:
-    return apply("xlogy", "where({0} == 0 and {1} == {1}, 0, {0} * log({1}))", input, other)
+    template = "{0} * log(where({0} == 0 and ({1} <= 0 or {1} == inf), 1, {1}))"
+    return apply("xlogy", template, input, other)
 
 
 @spelled()
@@ -288,7 +297,8 @@ def sizes_in(arguments: tuple[Any, ...]) -> Any:
 
 @spelled()
 def full_like(input: Value, fill_value: Any, **_: Any) -> Value:
-    return Value(as_value(fill_value).node, input.dims)
+    # The condition never holds, and gives the result the input's width.
+    return apply("full", "where({0} != {0} and {0} == {0}, {0}, {1})", detached(input), fill_value)
 
 
 RULES["zeros"] = lambda *size, **_: full(sizes_in(size), 0)
@@ -312,7 +322,7 @@ def new_tensor(input: Value, data: Any, **_: Any) -> Value:
 
 
 @spelled()
-def arange(start: Any, end: Any = None, step: Any = 1, **_: Any) -> Value:
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **_: Any) -> Value:
     start, end = (0, start) if end is None else (start, end)
     if isinstance(end, Length) and not isinstance(start, Length) and (start, step) == (0, 1):
         dim = end.dim

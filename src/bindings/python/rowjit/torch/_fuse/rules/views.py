@@ -16,10 +16,10 @@ from rowjit.torch._fuse.axes import (
     size_of,
     unify,
 )
-from rowjit.torch._fuse.elementwise import dim_of, sizes_in
 from rowjit.torch._fuse.graph import Node, Value
 from rowjit.torch._fuse.refusal import Refusal
-from rowjit.torch._fuse.spellings import RULES, spelled
+from rowjit.torch._fuse.rules.elementwise import dim_of, sizes_in
+from rowjit.torch._fuse.rules.spellings import RULES, spelled
 
 # After these, which axis lies where in memory can depend on those of size 1.
 PERMUTING = ("transpose", "swapaxes", "swapdims", "permute", "movedim", "moveaxis", "t", "T", "mT")
@@ -134,12 +134,11 @@ def unflatten(input: Value, dim: int, sizes: Sequence[Any]) -> Value:
 
 
 @spelled("expand", "broadcast_to")
-def expand(input: Value, *sizes: Any) -> Value:
-    wanted = [
-        () if isinstance(each, int) and each == -1 else dim_of(each) for each in sizes_in(sizes)
-    ]
-    for size, dim in zip(reversed(sizes_in(sizes)), reversed(input.dims), strict=False):
-        if isinstance(size, int) and size == 1:
+def expand(input: Value, *sizes: Any, size: Any = None) -> Value:
+    sizes = size or sizes_in(sizes)
+    wanted = [() if isinstance(each, int) and each == -1 else dim_of(each) for each in sizes]
+    for each, dim in zip(reversed(sizes), reversed(input.dims), strict=False):
+        if isinstance(each, int) and each == 1:
             drop(dim)
     return Value(input.node, broadcast(input.dims, wanted))
 
@@ -173,14 +172,16 @@ def _sliced(input: Value, dim: int, index: slice) -> Value:
         return Value(Node("nothing"), _replaced(input.dims, dim, (Axis(0, is_fixed=True),)))
     if len(columns) == 1:
         return along("column", "", [input], dim, (), number=columns.start)
-    start, stop, step = columns.start, columns.stop, columns.step
-    if step > 1 and start < step and stop == width:
-        bounds = f"{start}::{step}"
-    else:
-        bounds = ("{sizes[0]}" if start else "") + (":{sizes[1]}" if stop < width else ":")
-        bounds += f":{step}" if step > 1 else ""
-    new = (Axis(len(columns), is_fixed=True),)
-    return along("slice", f"{{0}}[{bounds}]", [input], dim, new, sizes=(start, stop))
+    start, step, new = columns.start, columns.step, (Axis(len(columns), is_fixed=True),)
+    if step == 1:
+        bounds = ("{sizes[0]}" if start else "") + (":{sizes[1]}" if columns.stop < width else ":")
+        return along("slice", f"{{0}}[{bounds}]", [input], dim, new, sizes=(start, columns.stop))
+    # A formula's step has to divide what it goes over.
+    first = min(start, width - step * len(columns))
+    if first < 0:
+        raise Refusal(f"cannot be fused with a step of {step} over {width} columns")
+    steps = _sliced(input, dim, slice(first, first + step * len(columns)))
+    return along("slice", f"{{0}}[{start - first}::{step}]", [steps], dim, new)
 
 
 @spelled()
@@ -214,8 +215,10 @@ def getitem(input: Value, indices: Any) -> Value:
 
 
 @spelled("split", "split_with_sizes")
-def split(tensor: Value, split_size: Any = None, dim: int = 0, **named: Any) -> list[Value]:
-    (sizes,) = named.values() or (split_size,)
+def split(
+    tensor: Value, split_size: Any = None, dim: int = 0, split_size_or_sections: Any = None
+) -> list[Value]:
+    sizes = split_size_or_sections if split_size is None else split_size
     width = fix(tensor.dims[dim])
     if not isinstance(sizes, (tuple, list)):
         sizes = [sizes] * math.ceil(width / int(sizes))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rowjit.torch._fuse.refusal import Refusal
-from rowjit.torch._fuse.spellings import COMPOSITES, spelled
+from rowjit.torch._fuse.rules.spellings import COMPOSITES, spelled
 from rowjit.torch._norm import DEFAULT_RMS_EPS
 
 _composite = partial(spelled, table=COMPOSITES)
@@ -68,6 +68,11 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 @_composite()
+def rtruediv(input: Tensor, other: Any) -> Any:
+    return input.reciprocal() * other
+
+
+@_composite()
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     value, gate = input.float().chunk(2, dim)
     return value * gate.sigmoid()
@@ -119,3 +124,21 @@ def kl_div(
 @_composite()
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return _reduced((input - target).square(), reduction)
+
+
+@_composite()
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    return _reduced((input - target).abs(), reduction)
+
+
+@_composite()
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, reduction: str = "mean"
+) -> Tensor:
+    return _reduced((1 - target) * input - torch.nn.functional.logsigmoid(input), reduction)
+
+
+@_composite()
+def roll(input: Tensor, shifts: int, dims: int) -> Tensor:
+    kept = -shifts % input.shape[dims]
+    return torch.cat(input.split([kept, input.shape[dims] - kept], dims)[::-1], dims)  # type: ignore[no-untyped-call]

@@ -1,0 +1,15 @@
+"""How each of PyTorch's operations becomes a piece of a formula."""
+
+from rowjit.torch._fuse.rules import composites, elementwise, reductions, views
+from rowjit.torch._fuse.rules.spellings import COMPOSITES, RULES, is_spelled, name_of
+
+__all__ = [
+    "COMPOSITES",
+    "RULES",
+    "composites",
+    "elementwise",
+    "is_spelled",
+    "name_of",
+    "reductions",
+    "views",
+]
