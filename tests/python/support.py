@@ -135,3 +135,15 @@ def run_ranks(main, count, folder):
     method = "spawn" if HAS_GPU else "fork"
     torch.multiprocessing.start_processes(main, (folder,), count, start_method=method)
     return [torch.load(folder / f"{rank}.pt") for rank in range(count)]
+
+
+def assert_matches_module(patched, original, *inputs, tolerance=1e-4):
+    results = []
+    for model in (patched, original):
+        torch.manual_seed(3)
+        y = model(*inputs)
+        wanted = [each for each in (*inputs, *model.parameters()) if each.requires_grad]
+        gradients = torch.autograd.grad(y, wanted, torch.randn_like(y), materialize_grads=True)
+        results.append((y, *gradients))
+    for got, expected in zip(*results, strict=True):
+        assert_near(got, expected, tolerance)

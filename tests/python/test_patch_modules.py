@@ -14,18 +14,7 @@ from torch import nn
 
 import rowjit.torch as rj
 from models import tiny_model
-from support import DEVICE, assert_near, profiled_names, randn
-
-
-def assert_same(patched, original, *inputs, tolerance=1e-4):
-    results = []
-    for model in (patched, original):
-        torch.manual_seed(3)
-        y = model(*inputs)
-        wanted = [each for each in (*inputs, *model.parameters()) if each.requires_grad]
-        results.append((y, *torch.autograd.grad(y, wanted, torch.randn_like(y))))
-    for got, expected in zip(*results, strict=True):
-        assert_near(got, expected, tolerance)
+from support import DEVICE, assert_matches_module, assert_near, profiled_names, randn
 
 
 def patched_pair(model):
@@ -70,15 +59,15 @@ def test_a_gate_that_clamps_still_does():
     patched, original, report = patched_pair(Mixer(limit=30))
     assert report == {"": "gate"}
     x = randn(2, 3, 16) * 100
-    assert_same(patched, original, x)
+    assert_matches_module(patched, original, x)
     assert "aten::silu" not in profiled_names(lambda: patched(x))
     patched.limit = original.limit = 2
-    assert_same(patched, original, x)
+    assert_matches_module(patched, original, x)
 
 
 def test_dropout_within_a_gate_draws_as_it_did():
     patched, original, _ = patched_pair(Mixer(dropout=0.5))
-    assert_same(patched, original, randn(2, 3, 16))
+    assert_matches_module(patched, original, randn(2, 3, 16))
 
 
 def test_adaln_is_scaled_by_sample():
@@ -86,7 +75,7 @@ def test_adaln_is_scaled_by_sample():
     assert "norm" in report[""]
     for batch in (3, 1, 2):
         inputs = randn(batch, 3, 16), randn(batch, 16)
-        assert_same(patched, original, *inputs)
+        assert_matches_module(patched, original, *inputs)
     assert "aten::layer_norm" not in profiled_names(lambda: patched(*inputs))
 
 
@@ -183,13 +172,13 @@ def test_source_that_is_missing_or_has_changed(on_disk, reason, tmp_path):
     linecache.checkcache()
     patched, original, report = patched_pair(names["Gate"]())
     assert reason in report.left[""]
-    assert_same(patched, original, randn(2, 16))
+    assert_matches_module(patched, original, randn(2, 16))
 
 
 def test_a_dtype_that_has_no_kernel_runs_with_a_warning():
     patched, original, _ = patched_pair(Mixer(limit=1))
     with pytest.warns(UserWarning, match="a part of Mixer unfused: .*float64"):
-        assert_same(patched.double(), original.double(), randn(2, 16).double())
+        assert_matches_module(patched.double(), original.double(), randn(2, 16).double())
 
 
 def test_a_saved_module_is_patched_when_it_is_loaded():
@@ -199,7 +188,7 @@ def test_a_saved_module_is_patched_when_it_is_loaded():
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert type(loaded) is type(patched)
     assert type(original) is DiffusionBlock
-    assert_same(loaded, original, randn(2, 3, 16), randn(2, 16))
+    assert_matches_module(loaded, original, randn(2, 3, 16), randn(2, 16))
 
 
 @pytest.mark.parametrize("implementation", ["grouped_mm", "eager", "batched_mm"])
@@ -215,7 +204,7 @@ def test_experts_skip_those_of_another_rank(model_type, implementation):
         [[0, 3], [4 if implementation == "grouped_mm" else 1, 0], [3, 1]], device=DEVICE
     )
     weights = (torch.rand(3, 2, device=DEVICE) * (chosen < 4)).requires_grad_()
-    assert_same(patched, original, randn(3, 64), chosen, weights)
+    assert_matches_module(patched, original, randn(3, 64), chosen, weights)
 
 
 def test_a_vision_language_model():

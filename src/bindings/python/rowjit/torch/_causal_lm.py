@@ -42,6 +42,8 @@ def causal_lm_loss(
 
         loss: Tensor = ForCausalLMLoss(logits, labels, vocab_size, *args, **kwargs)
         return loss
+    # transformers takes the loss in float32, whatever the model has.
+    logits = logits.float() if logits.dtype is torch.float64 else logits
     loss_of = partial(cross_entropy, logits.reshape(-1, vocab_size), dtype=torch.float32)
     return next_token_loss(loss_of, logits.device, labels, *args, **kwargs)
 

@@ -129,7 +129,7 @@ def _experts(
 @functools.cache
 def experts_forward(otherwise: Callable[..., Tensor], saves_memory: bool) -> Callable[..., Tensor]:
     """It runs `otherwise` unless the model has chosen grouped products."""
-    gate = Site(_weighted_gate, saves_memory)
+    gate = Site(_weighted_gate, "expert_gate", saves_memory)
 
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Tensor:
         given = (*args, *(kwargs[name] for name in _ARGUMENTS[len(args) :] if name in kwargs))

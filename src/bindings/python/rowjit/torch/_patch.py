@@ -5,6 +5,8 @@ import warnings
 from typing import Any
 
 from torch import nn
+from torch.jit import ScriptModule
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from rowjit.torch._causal_lm import (
     causal_lm_loss,
@@ -75,7 +77,7 @@ class _Patcher:
         if not options.keep_logits and is_language_model(module):
             name, head = _joined(name, "forward"), head_of(module)
             if head is None:
-                self._leave(name, "it does not itself call the head and then loss_function")
+                self._leave(name, "it does not simply pass the result of its head to loss_function")
             elif reason := need_of_logits(module, head):
                 self._leave(name, reason)
             else:
@@ -125,6 +127,9 @@ def patch(
 
     patcher = _Patcher(Options(bool(keep_logits), bool(keep_eval_logits)))
     for name, module in model.named_modules():
+        if isinstance(module, (ScriptModule, LazyModuleMixin)):
+            patcher.report.left[name] = "it is scripted, or has no parameters yet"
+            continue
         if is_language_model(module):
             patcher.swap_loss(name, module)
         patcher.swap_forward(name, module)
@@ -142,5 +147,4 @@ def unpatch(model: nn.Module) -> None:
     for module in model.modules():
         if has_fused_loss(module):
             del module._loss_function
-        if options_of(module) is not None:
-            restore_forward(module)
+        restore_forward(module)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from rowjit.torch._context import autocast_dtype, has_function_mode, is_transformed, plain_apply
+from rowjit.torch._fuse.checks import has_hooks
 from rowjit.torch._fuse.function import is_being_traced
-from rowjit.torch._fuse.state import has_hooks
 from rowjit.torch._originals import is_original
 from rowjit.torch._recompute import Recipe, recipe_of, recomputed
 
@@ -74,14 +74,17 @@ def _parameters_of(layers: Sequence[Any], dtype: torch.dtype) -> list[Tensor | N
     for layer in layers:
         if type(layer) is not nn.Linear or "forward" in layer.__dict__ or has_hooks(layer):
             return []
-        weight = layer._parameters.get("weight")
+        own = layer._parameters
+        weight, bias = own.get("weight"), own.get("bias", False)
         if (
             type(weight) is not nn.Parameter
             or weight.dtype is not dtype
             or layer._compiled_call_impl
         ):
             return []
-        found += weight, layer._parameters.get("bias")
+        if bias is not None and (type(bias) is not nn.Parameter or bias.dtype is not dtype):
+            return []
+        found += weight, bias
     return found if nn.Linear.forward is _FORWARD and nn.functional.linear is _linear else []
 
 

@@ -36,15 +36,24 @@ def offer_recipe(result: Tensor, work_out: WorkOut, sources: Sequence[Tensor]) -
     if (hook := _saving_hook()) and getattr(hook, "__module__", "").startswith("torch."):
         return
     forget = weakref.ref(result, functools.partial(_recipes.pop, id(result)))
-    versions = [each._version for each in (result, *sources)]
-    _recipes[id(result)] = Recipe(work_out, sources), versions, forget
+    _recipes[id(result)] = Recipe(work_out, sources), _versions(result, sources), forget
+
+
+def _versions(result: Tensor, sources: Sequence[Tensor]) -> list[int]:
+    # A new `data` changes no version.
+    return [result.data_ptr(), result._version, *[each._version for each in sources]]
+
+
+def withdraw_recipe(id_of_result: int) -> None:
+    """After the backward it would only keep its sources alive."""
+    _recipes.pop(id_of_result, None)
 
 
 def recipe_of(tensor: Tensor) -> Recipe | None:
     if id(tensor) not in _recipes:
         return None
     recipe, versions, _ = _recipes[id(tensor)]
-    if versions != [each._version for each in (tensor, *recipe.sources)]:
+    if versions != _versions(tensor, recipe.sources):
         return None
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return recipe

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map_only
+
+from rowjit.torch._context import autocast_state
 
 # A function, and its arguments after the logits.
 Step = tuple[Any, ...]
@@ -19,16 +21,35 @@ def warn_of_logits(reason: str) -> None:
         warnings.warn(f"rowjit.torch.patch has to form the logits: {reason}", stacklevel=2)
 
 
+def _context() -> tuple[bool, object]:
+    return torch.is_grad_enabled(), autocast_state()
+
+
 class UnformedLogits:
     """Notes a scale and a soft cap. For any other use it forms the logits after all."""
 
     def __init__(self, head: nn.Module, hidden: Tensor, steps: tuple[Step, ...] = ()) -> None:
         self.head, self.hidden, self._steps = head, hidden, steps
         self.tensor: Tensor | None = None  # once formed, they may be changed in place
+        self._context = _context()
+        kind = hidden.device.type
+        self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether a step that is done here would do what it does where they were asked for."""
+        return self.tensor is None and self._context == _context()
+
+    def form(self) -> Tensor:
+        if self.tensor is None:
+            warn_of_logits("the model does more with them than scale and cap them for its loss")
+            with torch.set_grad_enabled(self._context[0]), torch.autocast(*self._autocast):
+                self.tensor = self.finished(self.head(self.hidden))
+        return self.tensor
 
     def _then(self, *step: Any) -> Any:
-        if self.tensor is not None:
-            return step[0](self.tensor, *step[1:])
+        if not self.can_wait:
+            return step[0](self.form(), *step[1:])
         return UnformedLogits(self.head, self.hidden, (*self._steps, step))
 
     def __mul__(self, factor: Any) -> Any:
@@ -94,15 +115,7 @@ def _is_scale(number: object) -> bool:
 
 
 def formed(tree: Any) -> Any:
-    def form(leaf: Any) -> Any:
-        if not isinstance(leaf, UnformedLogits):
-            return leaf
-        if leaf.tensor is None:
-            warn_of_logits("the model does more with them than scale and cap them for its loss")
-            leaf.tensor = leaf.finished(leaf.head(leaf.hidden))
-        return leaf.tensor
-
-    return tree_map(form, tree)
+    return tree_map_only(UnformedLogits, UnformedLogits.form, tree)
 
 
 def _forming(name: str) -> Callable[..., Any]:

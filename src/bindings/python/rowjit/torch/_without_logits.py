@@ -28,7 +28,9 @@ def head_of(model: Any) -> str | None:
     """The name of the child that gives the logits, if the model's forward calls that itself."""
     head = model.get_output_embeddings()
     names = getattr(getattr(innermost(own_forward(model)), "__code__", None), "co_names", ())
-    children = model._modules.items() if "loss_function" in names else ()
+    # What stands in for the logits would fail a test of their type.
+    tests_types = "is_tensor" in names or {"isinstance", "Tensor"} <= {*names}
+    children = model._modules.items() if "loss_function" in names and not tests_types else ()
     return next((name for name, each in children if each is head and name in names), None)
 
 
@@ -90,7 +92,9 @@ class _LossInPlaceOfProjection(TorchFunctionMode):
 
 
 def _is_ordinary(tensor: Tensor | None) -> bool:
-    return tensor is None or type(tensor) in (Tensor, nn.Parameter)
+    if tensor is None:
+        return True
+    return type(tensor) in (Tensor, nn.Parameter) and tensor.dtype is not torch.float64
 
 
 class _Head:
@@ -123,7 +127,7 @@ class _StandIn:
     def loss_function(
         self, logits: Any, labels: Tensor, vocab_size: int, *args: Any, **kwargs: Any
     ) -> Tensor:
-        if not _is_unformed(logits):
+        if not isinstance(logits, UnformedLogits) or not logits.can_wait:
             return causal_lm_loss(formed(logits), labels, vocab_size, *args, **kwargs)
 
         def loss_of(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -141,7 +145,7 @@ class _StandIn:
             result: Tensor = logits.head(logits.hidden)
         loss = interception.loss
         if loss is None:
-            warn_of_logits("the weight of the head or its input is a tensor subclass")
+            warn_of_logits("the weight of the head or its input is a tensor subclass, or float64")
             return causal_lm_loss(logits.finished(result), labels, vocab_size, *args, **kwargs)
         if result.dtype is loss.dtype:
             return result
@@ -181,4 +185,8 @@ def _stripped(output: Any) -> Any:
         return type(output)(**{k: shallow(v) for k, v in output.items() if not _is_unformed(v)})
     if type(output) is tuple:
         return tuple(shallow(each) for each in output if not _is_unformed(each))
+    if isinstance(output, tuple):
+        return type(output)(*map(shallow, output))
+    for name, value in getattr(output, "__dict__", {}).items():
+        vars(output)[name] = shallow(value)
     return formed(output)

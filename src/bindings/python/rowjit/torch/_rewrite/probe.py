@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from rowjit.torch._fuse.graph import Node, in_order
 from rowjit.torch._fuse.layout import Kernel
 from rowjit.torch._fuse.refusal import Refusal
+from rowjit.torch._fuse.rules import is_spelled
 from rowjit.torch._fuse.saving import sums_in
-from rowjit.torch._fuse.spellings import is_spelled
 from rowjit.torch._fuse.trace import Trace
 
 ACTIVATIONS = {"silu", "gelu", "sigmoid", "tanh", "relu", "erf", "mish", "softplus"}
@@ -24,7 +25,7 @@ def _widths(modules: Sequence[nn.Module]) -> list[tuple[int, ...]]:
     found: list[tuple[int, ...]] = []
     for module in modules:
         tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
-        shapes = [each.shape for each in tensors if each.numel() > 1]
+        shapes = [each.shape for each in tensors if not is_lazy(each) and each.numel() > 1]
         found += [tuple(each) for each in shapes if len(each) <= 2]
         found += [tuple(getattr(module, "normalized_shape", ()))]
     found.append((_ANY_WIDTH,))
@@ -50,7 +51,7 @@ def probe(function: Callable[..., Any], count: int, modules: Sequence[nn.Module]
     for shapes in _guesses(modules[::-1], count):
         tensors = [torch.empty(each, dtype=dtype, device="meta") for each in shapes]
         try:
-            trace = Trace(function, (modules[0], *tensors), {}, True, torch.device("cpu"))
+            trace = Trace(function, (modules[0], *tensors), {}, True, device=torch.device("cpu"))
         except Exception as error:  # the code's own way to say that it takes other arguments
             failure = failure or str(error).partition("\n")[0]
             continue
@@ -87,6 +88,6 @@ def _parts_of(kernel: Kernel) -> Iterator[str]:
 
 def summary_of(trace: Trace) -> str:
     """Empty unless it is of a kind that a kernel does quicker."""
-    if any(each.sums_rows for each in trace.formulas):
+    if any(each.sum_over_rows for each in trace.formulas):
         return ""
     return " + ".join(dict.fromkeys(part for each in trace.kernels for part in _parts_of(each)))

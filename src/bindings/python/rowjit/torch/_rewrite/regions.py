@@ -53,19 +53,28 @@ class Rewriter:
         self._splitter, self._fuser, self._projector = splitter, fuser, projector
         self._wraps_lone_projections, self._captured = wraps_lone_projections, captured
 
-    def block(self, statements: Sequence[ast.stmt], live: set[str]) -> list[ast.stmt]:
+    def block(
+        self, statements: Sequence[ast.stmt], live: set[str], at_exit: Sequence[str] = ()
+    ) -> list[ast.stmt]:
+        """`live` variables are needed after it, and those `at_exit` if it is left early."""
         steps = [step for each in statements for step in self._splitter.split(each)]
+        for step in steps:
+            step.reads += at_exit if step.may_leave else ()
         done: list[Step] = []
         waiting: list[Step] = []
         for index, step in enumerate(steps):
             depends = any(map(step.depends_on, waiting))
+            # A layer that only looks like a projection may change what it is given.
+            if step.kind is Kind.PROJECTION:
+                given = set(filter(self._splitter.is_variable, step.reads))
+                depends |= any(given.intersection(each.reads) for each in waiting)
             if step.kind in _WAITING or (depends and self._can_join(step)):
                 waiting.append(step)
             else:
                 if depends or step.kind is Kind.OPAQUE:
                     done += self._fused(waiting, _live_before(steps[index:], live))
                     waiting = []
-                done.append(self._within(step, _live_before(steps[index + 1 :], live)))
+                done.append(self._within(step, _live_before(steps[index + 1 :], live), at_exit))
         done += self._fused(waiting, live)
         return self._statements(self._with_projections_joined(done))
 
@@ -78,16 +87,17 @@ class Rewriter:
             return not any(each.lower or each.upper or each.step for each in bounds)
         return isinstance(step.value, (ast.Call, ast.Name, ast.Attribute))
 
-    def _within(self, step: Step, live: set[str]) -> Step:
+    def _within(self, step: Step, live: set[str], at_exit: Sequence[str]) -> Step:
         """A handler could see any step of a `try` half done, so those stay as they are."""
         if not isinstance(step.statement, (ast.If, ast.For, ast.While, ast.With)):
             return step
         statement = copy.copy(step.statement)
         if not isinstance(statement, ast.If):
             live = live.union(names_read(statement))
-        statement.body = self.block(statement.body, live)
+        is_loop = isinstance(statement, (ast.For, ast.While))
+        statement.body = self.block(statement.body, live, sorted(live) if is_loop else at_exit)
         if not isinstance(statement, ast.With):
-            statement.orelse = self.block(statement.orelse, live)
+            statement.orelse = self.block(statement.orelse, live, at_exit)
         return Step(ast.fix_missing_locations(statement), Kind.OPAQUE)
 
     def _fused(self, steps: Sequence[Step], live: set[str]) -> list[Step]:
@@ -101,14 +111,24 @@ class Rewriter:
                 *(e.writes for e in steps[index + 1 :])
             )
             (early if is_free and kept else rest).append(step)
+        # So is a view of a result, which has to share that one's memory.
+        late: list[Step] = []
+        for step in reversed(rest):
+            later = rest[rest.index(step) + 1 :]
+            if step.kind in (Kind.VIEW, Kind.PART) and not any(e.depends_on(step) for e in later):
+                late.insert(0, step)
+                rest = [each for each in rest if each is not step]
+        live = _live_before(late, live)
         for group in _connected(rest):
-            early += self._site(group, live) or [
-                each
-                for index, step in enumerate(group)
-                for after in [_live_before(group[index + 1 :], live)]
-                for each in (len(group) > 1 and self._site([step], after)) or [step]
-            ]
-        return early
+            early += self._site(group, live) or self._one_by_one(group, live)
+        return early + late
+
+    def _one_by_one(self, steps: Sequence[Step], live: set[str]) -> list[Step]:
+        found = []
+        for index, step in enumerate(steps):
+            after = _live_before(steps[index + 1 :], live)
+            found += (len(steps) > 1 and self._site([step], after)) or [step]
+        return found
 
     def _site(self, steps: Sequence[Step], live: set[str]) -> list[Step]:
         inputs: list[str] = []

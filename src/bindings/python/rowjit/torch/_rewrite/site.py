@@ -3,28 +3,31 @@
 import warnings
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
-import torch
-
-from rowjit.torch._context import is_cache_miss
+from rowjit.torch._context import has_other_derivatives, is_cache_miss
 from rowjit.torch._fuse.function import is_being_traced
 from rowjit.torch._fuse.refusal import Refusal, Watched
 from rowjit.torch._fuse.state import StandIn
-from rowjit.torch._fuse.traces import MOST_TRACES, Traces
+from rowjit.torch._fuse.traces import Traces
 
-_is_transformed = torch._C._are_functorch_transforms_active
+# A setting that changes at every step would otherwise compile a kernel at every step.
+_MOST_TRACES_OF_MODULE = 32
 
 
 class Site(StandIn):
     """Its function takes the module first. All modules that run this code share it."""
 
-    def __init__(self, function: Callable[..., Any], offers_recipes: bool) -> None:
+    def __init__(self, function: Callable[..., Any], summary: str, saves_memory: bool) -> None:
         self.function = function
-        self._traces = Traces(function, is_strict=True, offers_recipes=offers_recipes)
+        # Attention keeps what a rotation gives, whatever recipe there is.
+        offers_recipes = saves_memory and "rotary" not in summary
+        self._traces = Traces(function, summary.replace(" + ", "_"), True, offers_recipes)
+        self._counts: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._uncached: set[object] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_being_traced() or _is_transformed():
+        if is_being_traced() or has_other_derivatives():
             return self.function(*args, **kwargs)
         run, tensors = self._traces.known(args, kwargs) or self._trace(args, kwargs)
         if isinstance(run, Refusal):
@@ -44,8 +47,9 @@ class Site(StandIn):
         return self.function(*args, **kwargs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if len(self._traces) >= MOST_TRACES:
-            return Refusal(f"what it reads has changed {MOST_TRACES} times"), ()
+        count = self._counts[args[0]] = self._counts.get(args[0], 0) + 1
+        if count > _MOST_TRACES_OF_MODULE:
+            return Refusal(f"what it reads has changed {_MOST_TRACES_OF_MODULE} times"), ()
         try:
             return self._traces.add(args, kwargs)
         except Exception as error:

@@ -89,11 +89,12 @@ def compiled(tree: ast.FunctionDef, model: FunctionType, names: Mapping[str, Any
     """A function with the globals, closure and defaults of `model`, which can read `names` too."""
     cells = dict(zip(model.__code__.co_freevars, model.__closure__ or (), strict=True))
     cells |= {name: CellType(value) for name, value in names.items()}
-    module = ast.parse(f"def enclosing({', '.join(cells)}): pass")
-    (enclosing,) = (each for each in module.body if isinstance(each, ast.FunctionDef))
-    # Its own name would otherwise become one of the enclosing scope.
-    enclosing.body = [ast.Global([tree.name]), tree] if tree.name not in cells else [tree]
+    # Private names take that of the class.
+    owner = ["_", *filter(str.isidentifier, model.__qualname__.split(".")[-2:-1])][-1]
+    scope = f"global {owner}" if owner not in cells else "pass"
+    module = ast.parse(f"def enclosing({', '.join(cells)}):\n {scope}\n class {owner}: pass")
+    next(each for each in ast.walk(module) if isinstance(each, ast.ClassDef)).body = [tree]
     code = compile(ast.fix_missing_locations(module), model.__code__.co_filename, "exec")
-    for _ in ("enclosing", tree.name):
+    for _ in ("enclosing", owner, tree.name):
         (code,) = (each for each in code.co_consts if isinstance(each, CodeType))
     return _like(model, code, tuple(cells[name] for name in code.co_freevars))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, TypeVar
 
-from rowjit.torch._fuse.spellings import is_spelled
+from rowjit.torch._fuse.rules import is_spelled
 
 _FACTS = ("shape", "dtype", "device", "ndim")
 _VIEWS = {
@@ -46,6 +46,11 @@ class Step:
     @property
     def value(self) -> Any:
         return getattr(self.statement, "value", None)
+
+    @property
+    def may_leave(self) -> bool:
+        """Whether it may end a turn of its loop."""
+        return any(isinstance(each, (ast.Break, ast.Continue)) for each in ast.walk(self.statement))
 
     def depends_on(self, earlier: "Step") -> bool:
         """Whether their order matters."""
@@ -86,8 +91,10 @@ class Splitter:
         self._taken = {each.id for each in ast.walk(function) if isinstance(each, ast.Name)}
         self._taken |= self._variables
         self._kind_of_call = kind_of_call
+        self._overwritten = _overwritten_in(function)
         self.temporaries: set[str] = set()
         self._steps: list[Step] = []
+        self.copier, self.makes_copies = self.fresh("copy"), False
 
     def is_variable(self, name: str) -> bool:
         return name in self._variables or name in self.temporaries
@@ -100,7 +107,10 @@ class Splitter:
     def split(self, statement: ast.stmt) -> list[Step]:
         self._steps, value = [], getattr(statement, "value", None)
         binds_within = any(isinstance(each, ast.NamedExpr) for each in ast.walk(statement))
-        if value is None or binds_within or not isinstance(statement, (ast.Assign, ast.Return)):
+        is_plain = isinstance(statement, (ast.Assign, ast.Return)) or (
+            isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name)
+        )
+        if value is None or binds_within or not is_plain:
             return [Step(statement, Kind.OPAQUE)]
         result: Any = copy.copy(statement)
         if isinstance(statement, ast.Assign) and _binds_names(statement):
@@ -109,7 +119,23 @@ class Splitter:
             kind = Kind.ARITHMETIC if is_alias else kind
         else:
             (result.value,), kind = self._operands([value]), Kind.OPAQUE
-        return [*self._steps, Step(result, kind)]
+        return [*map(self._safe_from_overwriting, (*self._steps, Step(result, kind)))]
+
+    def _safe_from_overwriting(self, step: Step) -> Step:
+        """A kernel's backward keeps a tensor itself, where a norm's own code keeps a wider copy."""
+        if step.kind in (Kind.PROJECTION, Kind.OPAQUE):
+            return step
+        if not self._overwritten.intersection((*step.reads, *step.writes)):
+            return step
+        if step.kind is Kind.ROW_WISE:
+            step.value.args = [
+                ast.copy_location(ast.Call(ast.Name(self.copier, ast.Load()), [each], []), each)
+                if getattr(each, "id", None) in self._overwritten
+                else each
+                for each in step.value.args
+            ]
+            self.makes_copies = True
+        return Step(ast.fix_missing_locations(step.statement), Kind.OPAQUE)
 
     def _is_simple(self, expression: ast.AST) -> bool:
         """Whether it only reads: variables, settings, and sums of those and of shapes."""
@@ -164,7 +190,18 @@ class Splitter:
             return _with(expression, elts=self._operands(expression.elts))
         if isinstance(expression, ast.Starred):
             return _with(expression, value=self._operand(expression.value))
+        if isinstance(expression, ast.IfExp) and _has_call(expression):
+            return self._chosen(expression)
         return self._temporary(*self._operation(expression))
+
+    def _chosen(self, choice: ast.IfExp) -> ast.Name:
+        """As a statement, each branch can have regions of its own."""
+        name = self.fresh("chosen")
+        self._variables.add(name)
+        body, otherwise = (assignment([name], each) for each in (choice.body, choice.orelse))
+        statement = ast.If(choice.test, [body], [otherwise])
+        self._steps.append(Step(ast.copy_location(statement, choice), Kind.OPAQUE))
+        return ast.copy_location(ast.Name(name, ast.Load()), choice)
 
     def _temporary(self, value: ast.expr, kind: Kind) -> ast.Name:
         callee = value.func if isinstance(value, ast.Call) else None
@@ -177,6 +214,8 @@ class Splitter:
         """The same with simple operands."""
         if self._is_simple(expression) or isinstance(expression, (ast.Tuple, ast.List)):
             return self._operand(expression), Kind.VIEW
+        if isinstance(expression, ast.IfExp) and _has_call(expression):
+            return self._chosen(expression), Kind.VIEW
         match expression:
             case ast.BinOp(left=left, op=op, right=right):
                 left, right = self._operands([left, right])
@@ -186,6 +225,8 @@ class Splitter:
                 return _with(expression, operand=self._operand(operand)), Kind.ARITHMETIC
             case ast.Subscript(value=value, slice=index) if self._is_simple(index):
                 return _with(expression, value=self._operand(value)), self._kind_of_index(index)
+            case ast.Dict(keys=keys) if all(each and _is_constant(each) for each in keys):
+                return _with(expression, values=self._operands(expression.values)), Kind.OPAQUE
             case ast.Call():
                 return self._call(expression)
         return expression, Kind.OPAQUE
@@ -225,6 +266,28 @@ def kind_of_name(name: str, call: ast.Call) -> Kind:
     if has_more or not is_spelled(name) or name in _LEFT_OUT:
         return Kind.OPAQUE
     return Kind.VIEW if name in _VIEWS else Kind.PART if name in _PARTS else Kind.ARITHMETIC
+
+
+def _has_call(expression: ast.expr) -> bool:
+    return any(isinstance(each, ast.Call) for each in ast.walk(expression))
+
+
+def _overwritten_in(function: ast.FunctionDef) -> set[str]:
+    """The variables that it changes in place, under any of their names."""
+    found, aliases = set(), []
+    for each in ast.walk(function):
+        match each:
+            case ast.AugAssign(target=ast.Name(id=name)):
+                found.add(name)
+            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
+                found.add(name)
+            case ast.Attribute(value=ast.Name(id=name), attr=word) if is_spelled(word[:-1]):
+                found.update([name] if word.endswith("_") else [])
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Name(id=other)):
+                aliases.append({name, other})
+    for _ in aliases:
+        found.update(*(each for each in aliases if each & found))
+    return found
 
 
 def _binds_names(statement: ast.Assign) -> bool:
