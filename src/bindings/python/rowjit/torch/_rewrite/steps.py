@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from rowjit.torch._fuse.rules import is_spelled
+from rowjit.torch._rewrite.overwriting import Overwriting
 
 _FACTS = ("shape", "dtype", "device", "ndim")
 _VIEWS = {
@@ -91,7 +92,7 @@ class Splitter:
         self._taken = {each.id for each in ast.walk(function) if isinstance(each, ast.Name)}
         self._taken |= self._variables
         self._kind_of_call = kind_of_call
-        self._overwritten = _overwritten_in(function)
+        self._overwriting = Overwriting(function)
         self.temporaries: set[str] = set()
         self._steps: list[Step] = []
         self.copier, self.makes_copies = self.fresh("copy"), False
@@ -125,12 +126,13 @@ class Splitter:
         """A kernel's backward keeps a tensor itself, where a norm's own code keeps a wider copy."""
         if step.kind in (Kind.PROJECTION, Kind.OPAQUE):
             return step
-        if not self._overwritten.intersection((*step.reads, *step.writes)):
+        overwritten = self._overwriting.from_line(step.statement.lineno)
+        if not overwritten.intersection((*step.reads, *step.writes)):
             return step
         if step.kind is Kind.ROW_WISE:
             step.value.args = [
                 ast.copy_location(ast.Call(ast.Name(self.copier, ast.Load()), [each], []), each)
-                if getattr(each, "id", None) in self._overwritten
+                if getattr(each, "id", None) in overwritten
                 else each
                 for each in step.value.args
             ]
@@ -270,24 +272,6 @@ def kind_of_name(name: str, call: ast.Call) -> Kind:
 
 def _has_call(expression: ast.expr) -> bool:
     return any(isinstance(each, ast.Call) for each in ast.walk(expression))
-
-
-def _overwritten_in(function: ast.FunctionDef) -> set[str]:
-    """The variables that it changes in place, under any of their names."""
-    found, aliases = set(), []
-    for each in ast.walk(function):
-        match each:
-            case ast.AugAssign(target=ast.Name(id=name)):
-                found.add(name)
-            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
-                found.add(name)
-            case ast.Attribute(value=ast.Name(id=name), attr=word) if is_spelled(word[:-1]):
-                found.update([name] if word.endswith("_") else [])
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Name(id=other)):
-                aliases.append({name, other})
-    for _ in aliases:
-        found.update(*(each for each in aliases if each & found))
-    return found
 
 
 def _binds_names(statement: ast.Assign) -> bool:
