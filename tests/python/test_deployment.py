@@ -119,3 +119,32 @@ def test_warm_up_names_a_bad_manifest(tmp_path):
     manifest.write_text('{"version": 1, "kernels": [{"op": "softmin", "cols": 8, "dtype": "f32"}]}')
     with pytest.raises(ValueError, match=r"kernels.json: kernels\[0\].*softmin"):
         rowjit.warm_up(manifest)
+
+
+@pytest.mark.gpu
+def test_a_manifest_of_release_0_2_still_trains_a_patched_model(tmp_path):
+    """It has the norms and the loss alone, and the rest runs unfused with a warning."""
+    manifest = tmp_path / "kernels.json"
+    program = """
+import sys, torch, rowjit.torch as rj
+from models import batch, tiny_model
+torch.manual_seed(0)
+model, inputs = tiny_model("llama"), batch()
+expected = model(**inputs).loss
+rj.patch(model, keep_logits=False)
+loss = model(**inputs).loss
+loss.backward()
+torch.testing.assert_close(loss, expected)
+"""
+    path = os.pathsep.join([str(SERVE.parent), *sys.path])
+    python("-c", program, PYTHONPATH=path, ROWJIT_RECORD_TO=manifest)
+    recorded = json.loads(manifest.read_text())
+    recorded["kernels"] = [
+        each for each in recorded["kernels"] if each.get("op") == "cross_entropy"
+    ]
+    manifest.write_text(json.dumps(recorded))
+    python("-m", "rowjit", "precompile", manifest, ROWJIT_CACHE_DIR=tmp_path / "built")
+    settings = {"ROWJIT_CACHE_DIR": tmp_path / "built", "ROWJIT_CACHE_ONLY": 1}
+    output = python("-c", "import os; os.dup2(1, 2)" + program, PYTHONPATH=path, **settings)
+    assert "a part of LlamaMLP unfused" in output
+    assert "scales a gradient a slower way" in output

@@ -10,7 +10,7 @@ import transformers
 import rowjit.torch as rj
 from models import batch, tiny_model
 from rowjit.torch import _causal_lm, _patch, _subclass, _without_logits
-from support import DEVICE, assert_near, randn
+from support import DEVICE, OperatorCalls, assert_near, randn
 
 MODEL_TYPES = ["llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2"]
 
@@ -207,3 +207,20 @@ def test_a_model_that_was_saved_with_release_0_2_opens():
     got = pickle.loads(file.getvalue())(**inputs)
     assert got.logits is None
     assert_near(got.loss, expected)
+
+
+def test_any_batch_and_a_single_token_take_the_same_kernels():
+    """So a manifest that was recorded with one batch serves the others."""
+
+    def operators(shape):
+        model = tiny_model("qwen3", num_key_value_heads=2, rms_norm_eps=1e-5)
+        # Models that are alike would share their traces.
+        for index, module in enumerate(model.modules()):
+            module.marker = f"{shape}{index}"
+        rj.patch(model)
+        tokens = torch.randint(96, shape, device=DEVICE)
+        with OperatorCalls() as seen:
+            model.model(tokens).last_hidden_state.sum().backward()
+        return {each.operator for each in seen.calls}
+
+    assert operators((3, 5)) == operators((1, 5)) == operators((2, 1)) == operators((1, 1))

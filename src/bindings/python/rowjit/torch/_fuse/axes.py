@@ -18,6 +18,7 @@ class Axis:
         self.size = size
         self.is_fixed = is_fixed
         self.stands_for: Dim | None = None
+        self.broadcast_along: Dim = ()  # what it has been dropped for
 
     def become(self, others: Sequence["Axis"]) -> None:
         if self in others:
@@ -94,6 +95,8 @@ def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
             if dim in full:
                 unify(full[0], dim)
             else:
+                for axis in dim if full else ():
+                    axis.broadcast_along += full[0]
                 drop(dim)
         result.append(full[0] if full else ())
     return tuple(reversed(result))

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from rowjit.torch._fuse.axes import Axis, Dim, atoms
-from rowjit.torch._fuse.layout import Kernel, Port
+from rowjit.torch._fuse.layout import Port
 from rowjit.torch._fuse.plan import Plan
 from rowjit.torch._fuse.text import Formula
 
@@ -22,11 +22,11 @@ def _each_alone(axes: Dim) -> list[Dim]:
 class Shapes:
     """The views between a tensor as PyTorch has it, and as a formula does."""
 
-    def __init__(self, kernel: Kernel, port: Port, sizes: Sizes) -> None:
+    def __init__(self, formula: Formula, port: Port, sizes: Sizes) -> None:
         def shape(dims: Sequence[Dim]) -> tuple[int, ...]:
             return tuple(math.prod(sizes[each] for each in atoms(dim)) for dim in dims)
 
-        leading, row = kernel.axes_of(port)
+        leading, row = formula.kernel.axes_of(port)
         axes, wanted = port.axes, (*leading, *row)
         self.dtype = port.example.dtype
         self.own = shape(port.value.dims)
@@ -34,6 +34,12 @@ class Shapes:
         order = tuple(axes.index(each) for each in wanted)
         split, turned = shape(_each_alone(axes)), shape(_each_alone(wanted))
         self.there = self._steps(self.own, split, order, self.in_formula)
+        if (widened := formula.leading_of(port)) != leading:
+            columns = [row] if row else []
+            narrow = shape([*((each,) if each in leading else () for each in widened), *columns])
+            self.in_formula = shape([*_each_alone(widened), *columns])
+            self.there = self._steps(self.own, split, order, narrow)
+            self.there.append((Tensor.expand, self.in_formula))
         self.back = self._steps(self.in_formula, turned, tuple(map(wanted.index, axes)), self.own)
 
         # The kernel writes the row with a stride, if PyTorch's result has one.
@@ -76,10 +82,10 @@ class Call:
         self._call = call
         self._fixed = counts_of(formula, sizes)
         self._inputs = [
-            (name, given.index(port), Shapes(formula.kernel, port, sizes).there)
+            (name, given.index(port), Shapes(formula, port, sizes).there)
             for name, port in formula.inputs.items()
         ]
-        results = {name: Shapes(formula.kernel, e, sizes) for name, e in formula.results.items()}
+        results = {name: Shapes(formula, e, sizes) for name, e in formula.results.items()}
         self._fixed |= {name: each.request for name, each in results.items()}
         self.views = [each.back for each in results.values()]
         self.has_views = any(self.views)

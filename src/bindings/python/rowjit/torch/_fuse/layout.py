@@ -35,7 +35,7 @@ class Port:
     def in_memory_order(self) -> Dim:
         strides = self.example.stride()
         order = range(len(strides))
-        if 0 not in strides and not self.example.is_contiguous():
+        if 0 not in strides:
             return merged(self.value.dims[i] for i in sorted(order, key=lambda i: -strides[i]))
         return self.axes
 

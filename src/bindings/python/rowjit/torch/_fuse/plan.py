@@ -24,7 +24,7 @@ def _parsed(formula: Formula) -> _native.Formula:
 
 
 def checked_formula(kernel: Kernel) -> Formula:
-    formula = Formula(kernel, kernel.inputs, kernel.results, for_gradients=True)
+    formula = Formula(kernel, kernel.inputs, kernel.results, kernel.inputs)
     _parsed(formula)
     return formula
 
@@ -48,7 +48,7 @@ class Plan:
             for each in kernel.inputs
             if each in wanted and with_gradients(results, [each.node]).intersection(results)
         ]
-        self.whole = Formula(kernel, kernel.inputs, kernel.results, for_gradients=bool(self.wanted))
+        self.whole = Formula(kernel, kernel.inputs, kernel.results, self.wanted)
 
     @property
     def can_train(self) -> bool:
@@ -85,17 +85,15 @@ class Training:
         active = with_gradients(nodes, [each.node for each in self.wanted])
         self.differentiable = [each for each in self.results if each.node in active]
         self.kept_sums = [each for each in self.terms if each not in results]
-        self.forward = Formula(kernel, kernel.inputs, [*results, *self.kept_sums], False)
+        self.forward = Formula(kernel, kernel.inputs, [*results, *self.kept_sums])
         self.operation = operation_for(self.forward)
 
-        self.backward = Formula(kernel, leaves, self.differentiable, for_gradients=True)
+        self.backward = Formula(kernel, leaves, self.differentiable, self.wanted)
         self.wanted = [each for each in self.backward.inputs.values() if each in self.wanted]
         read = read_by_backward(nodes, [each.node for each in leaves], active)
         self.saved = [each for each in self.backward.inputs.values() if each.node in read]
         recipes = {
-            each: Formula(kernel, leaves, [each], False)
-            for each in results
-            if each in self.differentiable
+            each: Formula(kernel, leaves, [each]) for each in results if each in self.differentiable
         }
         self.recipes: dict[Port, Formula] = {
             result: formula
@@ -113,7 +111,7 @@ class Training:
     def carrying_backward(self) -> Formula:
         """One whose backward can write the only result too."""
         leaves = list(self.backward.inputs.values())
-        return Formula(self._kernel, leaves, self.results, for_gradients=True, carries=True)
+        return Formula(self._kernel, leaves, self.results, self.wanted, carries=True)
 
     @staticmethod
     def _port_of(node: Node, terms: Collection[Port], kernel: Kernel) -> Port:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 
 import torch
@@ -48,7 +48,8 @@ def _is_atomic(text: str) -> bool:
 class Formula:
     """The text for some results of a kernel, from the `inputs` on, which may be inner nodes too.
 
-    If it `carries` its result, that is the gradient of `carrier` when the one of `carried` is 1.
+    Its backward can give the gradients that are `wanted`. If it `carries` its result, that is the
+    gradient of `carrier` when the one of `carried` is 1.
     """
 
     def __init__(
@@ -56,10 +57,10 @@ class Formula:
         kernel: Kernel,
         inputs: Sequence[Port],
         results: Sequence[Port],
-        for_gradients: bool,
+        wanted: Collection[Port] = (),
         carries: bool = False,
     ) -> None:
-        self.kernel, self._rows, self._for_gradients = kernel, kernel.rows, for_gradients
+        self.kernel, self._rows, self._for_gradients = kernel, kernel.rows, bool(wanted)
         self._row = self._rows.of(kernel.lead.node)
         nodes = in_order((each.node for each in results), [each.node for each in inputs])
         self._names = Names()
@@ -67,8 +68,9 @@ class Formula:
         self.results = {self._names.fresh(each.name): each for each in results}
         self.counts: dict[str, Dim] = {}  # numbers that each launch works out from its shapes
         self.sum_over_rows: Node | None = None
+        self._wanted = wanted
         self.names_axes = any(
-            kernel.axes_of(each)[0] not in ((), kernel.leading)
+            self.leading_of(each) not in ((), kernel.leading)
             for each in (*self.inputs.values(), *results)
         )
         body = self._statements(nodes)
@@ -81,6 +83,15 @@ class Formula:
             lines.insert(1, f"in {self.carrier}{self._shape(port)}")
             lines.append(f"out {self.carried}: f32 = sum(detach({name}) * {self.carrier})")
         self.text = "\n".join(lines) + "\n"
+
+    def leading_of(self, port: Port) -> Dim:
+        """A table of cosines keeps the batch axis if that is 1, so one kernel serves any batch."""
+        own, all_leading = self.kernel.axes_of(port)[0], self.kernel.leading
+        if not own or port in self._wanted or port not in self.inputs.values():
+            return own
+        met = merged(axis.broadcast_along for dim in port.value.dims for axis in dim)
+        widened = tuple(each for each in all_leading if each in own or each in met)
+        return own if widened == all_leading else widened
 
     def _size(self, columns: int) -> str:
         share = Fraction(columns, size_of(self._row))
@@ -100,7 +111,7 @@ class Formula:
         return next(map(self._counted, alike), 0)
 
     def _shape(self, port: Port) -> str:
-        leading, row = self.kernel.axes_of(port)
+        leading, row = self.leading_of(port), self.kernel.axes_of(port)[1]
         all_leading = self.kernel.leading
         if port in self.inputs.values() and not leading and not (row and all_leading):
             # A single element serves all rows, and a lone row is a matrix.

@@ -178,6 +178,8 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _define(self, value: Value, example: Tensor, place: Place, is_in_place: bool) -> None:
+        if tuple(map(size_of, value.dims)) != example.shape:
+            raise Refusal("cannot be fused for tensors of these shapes")
         value = rounded(value, example.dtype)
         if not torch.is_grad_enabled() and example.is_floating_point():
             if is_in_place:

@@ -23,7 +23,7 @@ class _Backward:
     """Adds to the gradients of a trace's inputs. It puts a result that it carries in the last."""
 
     def __init__(self, plan: Plan, formula: Formula, sizes: Sizes) -> None:
-        training, shapes = plan.training, partial(Shapes, plan.kernel, sizes=sizes)
+        training, shapes = plan.training, partial(Shapes, formula, sizes=sizes)
         operation = backward_for(formula)
         names = {port: name for name, port in formula.inputs.items()}
         self._call = operation.call_unrecorded

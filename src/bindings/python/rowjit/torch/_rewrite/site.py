@@ -22,7 +22,8 @@ class Site(StandIn):
         self.function = function
         # Attention keeps what a rotation gives, whatever recipe there is.
         offers_recipes = saves_memory and "rotary" not in summary
-        self._traces = Traces(function, summary.replace(" + ", "_"), True, offers_recipes)
+        name = "_".join(summary.replace("+", "").split())
+        self._traces = Traces(function, name, True, offers_recipes)
         self._counts: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._uncached: set[object] = set()
 
