@@ -88,6 +88,8 @@ def _subclass(record: _Patched, own: Any, patched: Callable[..., Any]) -> type[n
         plain = base.__reduce_ex__(self, protocol)
         return (_blank, (base, *record.options), *plain[2:]) if type(self) is subclass else plain
 
+    # torch.compile counts its recompilations by code object.
+    forward.__code__ = forward.__code__.replace()
     # Trainer and generate read the signature. With `wraps`, accelerate would unwrap it.
     forward.__signature__ = inspect.signature(own)  # type: ignore[attr-defined]
     members = {"forward": forward, "__reduce_ex__": reduce, "_rowjit_patch": record}

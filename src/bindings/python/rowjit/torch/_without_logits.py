@@ -21,8 +21,6 @@ from rowjit.torch._rewrite.source import innermost
 from rowjit.torch._subclass import is_outermost, own_forward
 from rowjit.torch._unformed_logits import UnformedLogits, formed, warn_of_logits
 
-_LEAST_CHUNK_ROWS = 2048
-
 
 def head_of(model: Any) -> str | None:
     """The name of the child that gives the logits, if the model's forward calls that itself."""
@@ -97,6 +95,11 @@ def _is_ordinary(tensor: Tensor | None) -> bool:
     return type(tensor) in (Tensor, nn.Parameter) and tensor.dtype is not torch.float64
 
 
+def _chunk_rows(weight: Tensor) -> int:
+    """Each chunk reads and writes the weight's float32 gradient, so it may be as large as that."""
+    return min(max(4 * weight.shape[1] // weight.itemsize, 2048), 4096)
+
+
 class _Head:
     def __init__(self, head: nn.Module) -> None:
         self._head = head
@@ -133,10 +136,7 @@ class _StandIn:
         def loss_of(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             options = {"linear_bias": bias, **logits.loss_options()}
             if weight.requires_grad and torch.is_grad_enabled():
-                # Each chunk reads and writes the weight's float32 gradient, and may be as large.
-                options["chunk_rows"] = max(
-                    _LEAST_CHUNK_ROWS, 4 * weight.shape[1] // hidden.itemsize
-                )
+                options["chunk_rows"] = _chunk_rows(weight)
             of_targets = partial(linear_cross_entropy, hidden.flatten(0, -2), weight, **options)
             return next_token_loss(of_targets, hidden.device, labels, *args, **kwargs)
 
