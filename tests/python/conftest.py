@@ -8,9 +8,12 @@ from support import HAS_GPU
 
 
 def pytest_sessionstart():
+    if HAS_GPU:
+        return
+    # The tensors are tiny, and threads that wait for work spin on cores that other tests need.
+    torch.set_num_threads(1)
     # Once fake tensors have been used, the first backward would start threads, and forbid a fork.
-    if not HAS_GPU:
-        torch.ones((), requires_grad=True).backward()
+    torch.ones((), requires_grad=True).backward()
 
 
 def pytest_runtest_setup(item):

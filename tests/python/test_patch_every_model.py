@@ -14,7 +14,7 @@ RUNS_ALL = os.environ.get("ROWJIT_TEST_EVERY_MODEL") == "1"
 # Between them: a partial and a paired rotation, packed and clamped gates, experts with a bias, a
 # gated norm, scaled logits, and a loss that needs its logits.
 VARIED = ["phi3", "cohere", "gpt_oss", "qwen3_moe", "qwen3_next", "granite", "inkling_text"]
-SAMPLE = sorted({*VARIED, *random.Random(0).sample(MODEL_TYPES, 10)})
+SAMPLE = sorted({*VARIED, *random.Random(0).sample(MODEL_TYPES, 6)})
 
 
 def patched_kinds(model_type):
