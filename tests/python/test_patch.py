@@ -118,12 +118,12 @@ def test_evaluation_can_do_without_logits():
         assert_near(model(inputs["input_ids"]).logits, expected.logits)
 
 
-@pytest.mark.parametrize("model_type", ["qwen3", "gpt2"])
+@pytest.mark.parametrize("model_type", ["qwen3", "gpt2", "mixtral"])
 def test_generation_gives_the_same_tokens(model_type):
     model, tokens = tiny_model(model_type).eval(), batch()["input_ids"]
     options = {"min_new_tokens": 4, "max_new_tokens": 4, "do_sample": False}
     expected = model.generate(tokens, **options)
-    rj.patch(model)
+    rj.patch(model, keep_logits=False)
     with torch.inference_mode():
         assert torch.equal(model.generate(tokens, **options), expected)
 

@@ -1,6 +1,6 @@
 """The experts of a mixture, for modules that follow the experts interface of transformers.
 
-The matrix products are PyTorch's grouped ones. Between them, one kernel each sorts the rows, gates
+The matrix products are PyTorch's grouped ones. Around them, one kernel each gathers the rows, gates
 and weights them, and adds up each token's.
 """
 
@@ -142,6 +142,6 @@ def experts_forward(otherwise: Callable[..., Tensor], saves_memory: bool) -> Cal
             or not 1 <= given[1].shape[-1] <= _MOST_EXPERTS_OF_TOKEN
         ):
             return otherwise(self, *args, **kwargs)
-        return _experts(self, gate, saves_memory, *given)
+        return _experts(self, gate, saves_memory and torch.is_grad_enabled(), *given)
 
     return forward
