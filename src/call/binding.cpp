@@ -70,7 +70,7 @@ class Binder {
     if (operand.is_number()) {
       bound = bind_number(operation_, operand, given_[index]);
       if (!is_required && is_default(bound)) return;
-      if (operand.is_compiled) take_compiled_number(bound.integer);
+      if (operand.is_compiled) take_compiled_number(index, bound.integer);
       clear_strides();
     } else if (given_.has(index)) {
       bound = bind_tensor(index, tensor_in(operand, given_[index]));
@@ -85,10 +85,11 @@ class Binder {
   }
 
   // It comes before the tensors whose widths follow from it.
-  void take_compiled_number(std::int64_t number) {
-    if (operation_.require_number_fit != nullptr)
+  void take_compiled_number(std::size_t index, std::int64_t number) {
+    const std::size_t place = operation_.compiled_place(index);
+    if (place == 0 && operation_.require_number_fit != nullptr)
       operation_.require_number_fit(operation_, binding_.cols_, number);
-    binding_.signature_.compiled_number = number;
+    binding_.signature_.compiled_numbers.at(place) = number;
   }
 
   Tensor tensor_in(const Operand& operand, const Given::Value& value) const {
@@ -247,7 +248,11 @@ class Binder {
 
   [[noreturn]] void refuse_width(const Operand& operand, Shape shape) const {
     const Operand& first = operation_.operands.front();
-    const Size width = width_of(operand, 0);
+    const Size width = width_of(operand, binding_.signature_.k());
+    if (width.is_constant() && operand.form != nullptr && operand.form->width_per_number) {
+      refuse("{} has {}; as {} it must have {}", operand.name, counted(shape.back(), "column"),
+             operand.shape, width.number());
+    }
     refuse("{} has {}, {} has {}{}", operand.name, counted(shape.back(), "column"), first.name,
            binding_.row_length(first),
            width == width_of(first, 0) ? ""
@@ -336,10 +341,19 @@ class Binder {
     binding_.strided_.add(binding_.operand_count_);
   }
 
+  // A few winners, or a GEMM's column-major scales, are no reason to run threads across the rows.
+  bool is_wide_operand_strided() const {
+    for (const std::size_t index : binding_.strided_) {
+      if (width_of(*binding_.operands_[index].operand, 0).share() >= 0.125) return true;
+    }
+    return false;
+  }
+
   void find_across_axis() {
     // With fewer, most lanes of a warp would have no row.
     constexpr std::int64_t least_rows = 16;
     if (binding_.rows_ < least_rows || binding_.heads_ != 1) return;
+    if (!is_wide_operand_strided()) return;
     for (std::size_t axis = 0; axis < binding_.axis_count_; ++axis) {
       bool is_shared = true;
       for (const std::size_t operand : binding_.strided_)
@@ -356,6 +370,8 @@ class Binder {
   }
 
   void merge_axes() {
+    if (binding_.axis_count_ > 0)
+      binding_.last_axis_size_ = binding_.axes_[binding_.axis_count_ - 1].size;
     std::size_t count = 0;
     for (std::size_t i = 0; i < binding_.axis_count_; ++i) {
       RowAxis& axis = binding_.axes_[i];

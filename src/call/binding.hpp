@@ -59,11 +59,14 @@ class Binding {
   // Outermost first. There is none for a single row. With no rows, only those that are kept remain.
   std::span<const RowAxis> axes() const { return {axes_.data(), axis_count_}; }
 
+  // Of the innermost axis that rows lie along, as the call gave it and not merged with others.
+  std::int64_t last_axis_size() const { return last_axis_size_; }
+
   const Signature& signature() const { return signature_; }
   std::int64_t rows() const { return rows_; }
   std::int64_t cols() const { return cols_; }
   std::int64_t row_length(const Operand& operand) const {
-    return detail::row_length(operand, cols_, signature_.compiled_number);
+    return detail::row_length(operand, cols_, signature_.k());
   }
 
   // How many sets of columns the sums over rows are kept apart in: the product of the kept axes.
@@ -95,6 +98,7 @@ class Binding {
   std::array<RowAxis, Dims::max_rank> axes_;
   std::size_t operand_count_ = 0;
   std::size_t axis_count_ = 0;
+  std::int64_t last_axis_size_ = 1;
   Signature signature_;
   std::int64_t rows_ = 1;
   std::int64_t cols_ = 0;

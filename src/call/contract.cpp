@@ -40,7 +40,7 @@ void Contract::sort_operand(std::size_t index) {
   if (operand.presence == Presence::required && !has_default) required.add(index);
   if (is_output && is_table(operand)) written_tables.add(index);
   if (is_summed(operand)) mixing_rows.add(index);
-  if (operand.is_compiled) compiled_number = index;
+  if (operand.is_compiled && !compiled_number) compiled_number = index;
   if (!operand.needs.empty()) needs_[index] = operand_index(operation, operand.needs);
 }
 

@@ -70,7 +70,10 @@ std::vector<Length> shape_of(const OperationInfo& operation, std::size_t index, 
   }
   if (!varies_by_column(operand.extent)) return shape;
   // Only a width that has to be worked out costs a symbol its generality.
-  if (const Size width = width_of(operand, 0); width == width_of(first, 0)) {
+  const bool follows_k = operand.form != nullptr ? operand.form->width_per_number.has_value()
+                                                 : operand.extent == Extent::per_winner;
+  if (const Size width = width_of(operand, follows_k ? number(k) : 0);
+      width == width_of(first, 0)) {
     shape.push_back(matrix.back());
   } else {
     const std::int64_t cols = width.is_constant() ? 0 : cols_of(operation, number(matrix.back()));
@@ -119,7 +122,7 @@ class Contract {
   // With none of these, a row's results are its own, and a call needs no scratch.
   OperandSet mixing_rows;
 
-  std::optional<std::size_t> compiled_number;
+  std::optional<std::size_t> compiled_number;  // the first, which widths may follow from
 
   // The output that `operation.sum` names, and its terms.
   std::optional<std::size_t> sum;

@@ -43,13 +43,17 @@ Setting parse_setting(const Operation& operation, const Operand& operand, const 
   }
 }
 
-std::int64_t compiled_number(const Operation& operation, const Operand& operand,
-                             const std::string& text) {
+// Empty if an optional one is left out, as it is in a call that gives its default.
+std::optional<std::int64_t> parse_compiled(const Operation& operation, const Operand& operand,
+                                           const std::string& text) {
+  const bool is_optional = operand.presence != Presence::required;
+  if (is_optional && lowercase(text) == "false") return std::nullopt;
   const auto number = number_in<std::int64_t>(text);
   if (!number) {
     reject("{}: option {} takes a whole number, not {}", operation.name, operand.name, quote(text));
   }
-  return bind_number(operation, operand, *number).integer;
+  const BoundOperand bound = bind_number(operation, operand, *number);
+  return is_optional && is_default(bound) ? std::nullopt : std::optional(bound.integer);
 }
 
 void require_complete(const Operation& operation, const Signature& signature) {
@@ -67,9 +71,22 @@ void require_complete(const Operation& operation, const Signature& signature) {
 
 }  // namespace
 
+std::size_t Operation::compiled_place(std::size_t operand) const {
+  return std::ranges::count_if(std::span(operands).first(operand), &Operand::is_compiled);
+}
+
+std::optional<std::int64_t> Operation::compiled_number(const Signature& signature,
+                                                       std::string_view operand) const {
+  const std::size_t index = operand_index(*this, operand);
+  if (!signature[index]) return std::nullopt;
+  return signature.compiled_numbers.at(compiled_place(index));
+}
+
 Binding Operation::bind(const Given& given) const {
   Binding binding(*this, given);
   require_complete(*this, binding.signature());
+  if (require_signature_fit != nullptr)
+    require_signature_fit(*this, binding.cols(), binding.signature());
   if (validate != nullptr) validate(*this, binding);
   for (int i = 0; i < std::ssize(special_cases); ++i) {
     const auto has_its_value = [&](const BoundOperand& bound) {
@@ -88,7 +105,9 @@ Signature Operation::signature(DType dtype,
     const std::size_t index = operand_index(*this, option);
     if (index == 0) reject("{}: {} takes the kernel's dtype, and is not an option", name, option);
     if (operands[index].is_compiled) {
-      result.compiled_number = compiled_number(*this, operands[index], text);
+      const auto number = parse_compiled(*this, operands[index], text);
+      result.compiled_numbers.at(compiled_place(index)) = number.value_or(0);
+      settings[index] = Setting{number.has_value()};
     } else {
       settings[index] = parse_setting(*this, operands[index], text);
     }
@@ -118,7 +137,8 @@ Signature Operation::signature(DType dtype,
     require_valid_dtype(*this, operand, chosen);
     result.add(i, chosen);
     if (operand.is_compiled && !options.contains(operand.name)) {
-      result.compiled_number = static_cast<std::int64_t>(operand.default_value);
+      result.compiled_numbers.at(compiled_place(i)) =
+          static_cast<std::int64_t>(operand.default_value);
     }
   }
   require_complete(*this, result);
@@ -129,7 +149,10 @@ std::map<std::string, std::string> Operation::options(const Signature& signature
   std::map<std::string, std::string> result;
   for (std::size_t i = 1; i < operands.size(); ++i) {
     const Operand& operand = operands[i];
-    if (operand.is_compiled) result[operand.name] = std::to_string(signature.compiled_number);
+    if (operand.is_compiled && signature[i]) {
+      result[operand.name] = std::to_string(signature.compiled_numbers.at(compiled_place(i)));
+      continue;
+    }
     if (operand.is_number() && operand.presence == Presence::required) continue;
     const auto dtype = signature[i];
     result[operand.name] = !dtype ? "false" : operand.is_number() ? "true" : name_of(*dtype);
@@ -143,7 +166,8 @@ Program Operation::program(const Signature& signature) const {
     const auto dtype = signature[i];
     if (!dtype) continue;
     Operand& operand = present.emplace_back(with_dtype(*dtype, operands[i]));
-    if (operand.is_compiled) operand.default_value = static_cast<double>(signature.compiled_number);
+    if (operand.is_compiled)
+      operand.default_value = static_cast<double>(signature.compiled_numbers.at(compiled_place(i)));
   }
   if (signature.special_case != 0) {
     const auto& [number, value] = special_cases[signature.special_case - 1];
@@ -210,6 +234,12 @@ Operand with_range(double least, double most, Operand operand) {
 
 Operand optional_number(std::string name, double default_value, std::string summary) {
   return usually_absent(scalar_input(std::move(name), default_value, std::move(summary)));
+}
+
+Operand compiled_input(std::string name, double default_value, std::string summary) {
+  Operand operand = scalar_input(std::move(name), default_value, std::move(summary));
+  operand.is_compiled = true;
+  return with_dtype(DType::i64, std::move(operand));
 }
 
 Operand switch_input(std::string name, std::string summary) {

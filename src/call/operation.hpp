@@ -66,8 +66,13 @@ struct Operation : OperationInfo {
   // Throws for a row length that its parts and groups do not fit. May be empty.
   std::function<void(std::int64_t)> require_fit{};
 
-  // Throws for a compiled number that does not fit the row length. May be null.
+  // Throws for a first compiled number that does not fit the row length, before any tensor's width
+  // is worked out from it. May be null.
   void (*require_number_fit)(const Operation&, std::int64_t cols, std::int64_t number) = nullptr;
+
+  // Throws if the operands of a call or a request do not suit each other or the row length. May be
+  // null.
+  void (*require_signature_fit)(const Operation&, std::int64_t cols, const Signature&) = nullptr;
 
   void require_cols(std::int64_t cols) const {
     require_valid_cols(name, cols);
@@ -75,6 +80,13 @@ struct Operation : OperationInfo {
   }
 
   const std::string& id() const { return formula_id.empty() ? name : formula_id; }
+
+  // Where in a Signature's `compiled_numbers` that of an operand is.
+  std::size_t compiled_place(std::size_t operand) const;
+
+  // Empty if it is absent.
+  std::optional<std::int64_t> compiled_number(const Signature& signature,
+                                              std::string_view operand) const;
 
   Binding bind(const Given& given) const;
   Binding bind(Arguments arguments) const { return bind(Given(*this, arguments)); }
@@ -103,6 +115,9 @@ Operand row_output(std::string name, std::string summary);
 
 // A number that is compiled out while it has its default value.
 Operand optional_number(std::string name, double default_value, std::string summary);
+
+// A whole number of which a kernel serves one value. With `usually_absent` it is optional.
+Operand compiled_input(std::string name, double default_value, std::string summary);
 
 // An optional number that is 0 or 1.
 Operand switch_input(std::string name, std::string summary);

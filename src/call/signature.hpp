@@ -10,6 +10,7 @@
 namespace rowjit::detail {
 
 constexpr std::size_t max_operands = 64;
+constexpr std::size_t max_compiled_numbers = 3;
 
 // The dtype of each operand of an operation, or none where it is absent. It is packed, because
 // every call hashes and compares one.
@@ -27,14 +28,17 @@ class Signature {
   }
 
   std::uint64_t hash() const {
-    return words_[0] + 3 * words_[1] + 5 * words_[2] + 7 * words_[3] + compiled_number +
-           special_case;
+    return words_[0] + 3 * words_[1] + 5 * words_[2] + 7 * words_[3] + compiled_numbers[0] +
+           8209 * compiled_numbers[1] + 65537 * compiled_numbers[2] + special_case;
   }
 
   bool operator==(const Signature&) const = default;
 
-  // The value of the operand that `is_compiled`. No operation has two.
-  std::int64_t compiled_number = 0;
+  // The number that widths may follow from.
+  std::int64_t k() const { return compiled_numbers.front(); }
+
+  // The values of the operands that are compiled, in their order; 0 for one that is absent.
+  std::array<std::int64_t, max_compiled_numbers> compiled_numbers{};
 
   // Which of the operation's special cases the call is, from 1; 0 for none.
   int special_case = 0;

@@ -65,14 +65,14 @@ std::string built_in_backward(const std::string& op) {
 void KernelChoice::set_number(const Operand& operand, const std::string& text) {
   const std::string& name = operand.name;
   if (scalars.contains(name) || request.options.contains(name)) reject("{} is given twice", name);
-  if (operand.is_compiled) {
+  const std::string word = lowercase(text);
+  const bool is_optional = operand.presence != Presence::required;
+  if (operand.is_compiled && !(is_optional && word == "false")) {
     const std::int64_t value = parse_integer(name, text);
     scalars[name] = value;
     request.options[name] = std::to_string(value);
     return;
   }
-  const std::string word = lowercase(text);
-  const bool is_optional = operand.presence != Presence::required;
   if (is_optional && (word == "true" || word == "false")) {
     request.options[name] = word;
     if (operand.is_switch()) scalars[name] = std::int64_t{word == "true" ? 1 : 0};

@@ -3,12 +3,7 @@
 namespace rowjit::detail {
 namespace {
 
-Operand k_operand() {
-  Operand k =
-      with_dtype(DType::i64, with_range(1, max_winners, scalar_input("k", 1, "how many win")));
-  k.is_compiled = true;
-  return k;
-}
+Operand k_operand() { return with_range(1, max_winners, compiled_input("k", 1, "how many win")); }
 
 int winners_of(const ProgramBuilder& p) { return static_cast<int>(p.compiled_value("k").value()); }
 
@@ -28,7 +23,7 @@ void scatter_gradient(ProgramBuilder& p) {
 }
 
 void validate_k(const Operation& operation, const Binding& binding) {
-  require_enough_columns(operation.name, binding.signature().compiled_number, binding.cols());
+  require_enough_columns(operation.name, binding.signature().k(), binding.cols());
 }
 
 }  // namespace

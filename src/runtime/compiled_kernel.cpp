@@ -17,9 +17,12 @@ void require_signature(const Operation& operation, Signature call, Signature ker
   for (std::size_t i = 0; call != kernel && i < operation.operands.size(); ++i) {
     const auto given = call[i];
     const auto wanted = kernel[i];
-    if (operation.operands[i].is_compiled && call.compiled_number != kernel.compiled_number) {
+    if (operation.operands[i].is_compiled && given && wanted) {
+      const std::size_t place = operation.compiled_place(i);
+      if (call.compiled_numbers[place] == kernel.compiled_numbers[place]) continue;
       reject("{}: {} is {} in this call, but {} in this kernel", operation.name,
-             operation.operands[i].name, call.compiled_number, kernel.compiled_number);
+             operation.operands[i].name, call.compiled_numbers[place],
+             kernel.compiled_numbers[place]);
     }
     if (given != wanted) {
       reject("{}: {} is {} in this call, but {} in this kernel", operation.name,

@@ -63,7 +63,7 @@ OperandSet strided_in(const CallSpec& call, const std::vector<std::string>& name
     if (found == present.end() || !may_be_strided(operand))
       reject("{}: {} is not a matrix of this kernel, so it cannot be strided", operation.name,
              name);
-    if (row_length(operand, call.cols, call.signature.compiled_number) > 1)
+    if (row_length(operand, call.cols, call.signature.k()) > 1)
       strided.add(found - present.begin());
   }
   return strided;
@@ -100,7 +100,9 @@ Spec Spec::of(const Request& request) {
   }
   const Signature signature = operation.signature(request.dtype, request.options);
   if (operation.require_number_fit != nullptr)
-    operation.require_number_fit(operation, request.cols, signature.compiled_number);
+    operation.require_number_fit(operation, request.cols, signature.k());
+  if (operation.require_signature_fit != nullptr)
+    operation.require_signature_fit(operation, request.cols, signature);
   const int full_width = full_vector_width(operation, signature);
   if (request.max_cols != 0 && request.max_cols < request.cols) {
     reject("{}: a range from {} columns cannot end at {}", operation.name, request.cols,

@@ -15,7 +15,10 @@ detail::TuningSubject detail::tuning_subject(const Spec& spec) {
   for (std::size_t i = 0; i < spec.operation->operands.size(); ++i) {
     const Operand& operand = spec.operation->operands[i];
     const auto dtype = spec.signature[i];
-    if (operand.is_compiled) operands[operand.name] = spec.signature.compiled_number;
+    if (operand.is_compiled && dtype) {
+      operands[operand.name] = spec.signature.compiled_numbers[spec.operation->compiled_place(i)];
+      continue;
+    }
     if (!dtype || (operand.is_number() && operand.presence == Presence::required)) continue;
     operands[operand.name] = name_of(*dtype);
   }
