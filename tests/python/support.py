@@ -10,6 +10,7 @@ HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+LARGEST = {torch.float8_e4m3fn: 448, torch.float8_e5m2: 57344, torch.int8: 127}
 
 
 def randn(*shape, dtype=torch.float32):
@@ -40,6 +41,27 @@ def assert_near(got, expected, tolerance=None):
     torch.testing.assert_close(
         got.detach().double(), expected, rtol=tolerance, atol=tolerance * typical, equal_nan=True
     )
+
+
+def assert_rounded(values, exact):
+    """Each is within half a step of the exact value, saturated, and a little more for float32."""
+    if values.dtype == torch.int8:
+        exact = exact.clamp(-128, 127)
+        step = torch.ones_like(exact)
+    else:
+        info = torch.finfo(values.dtype)
+        exact = exact.clamp(info.min, info.max)
+        step = exact.abs().clamp(min=info.smallest_normal).log2().floor().exp2() * info.eps
+    slack = 1e-6 * exact.abs().amax(-1, keepdim=True)
+    assert ((values.double() - exact).abs() <= step / 2 + slack).all()
+
+
+def hadamard(x, group):
+    """By its recursive definition."""
+    if group == 1:
+        return x
+    a, b = hadamard(x, group // 2).unflatten(-1, (-1, 2, group // 2)).unbind(-2)
+    return torch.stack([a + b, a - b], -2).flatten(-3) / 2**0.5
 
 
 def assert_matches(function, reference, *inputs, roundings=1):

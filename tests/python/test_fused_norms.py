@@ -5,24 +5,19 @@ import torch
 import torch.nn.functional as F
 
 import rowjit.torch as rj
-from support import DEVICE, FLOATS, assert_matches, assert_near, randn, tensor
+from support import (
+    DEVICE,
+    FLOATS,
+    LARGEST,
+    assert_matches,
+    assert_near,
+    assert_rounded,
+    randn,
+    tensor,
+)
 
-BF16, E4M3, E5M2 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2
-LARGEST = {E4M3: 448, E5M2: 57344, torch.int8: 127}
+BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 COLS = 300
-
-
-def assert_rounded(values, exact):
-    """Each is within half a step of the exact value, saturated, and a little more for float32."""
-    if values.dtype == torch.int8:
-        exact = exact.clamp(-128, 127)
-        step = torch.ones_like(exact)
-    else:
-        info = torch.finfo(values.dtype)
-        exact = exact.clamp(info.min, info.max)
-        step = exact.abs().clamp(min=info.smallest_normal).log2().floor().exp2() * info.eps
-    slack = 1e-6 * exact.abs().amax(-1, keepdim=True)
-    assert ((values.double() - exact).abs() <= step / 2 + slack).all()
 
 
 def rms(x, weight, bias):

@@ -216,7 +216,8 @@ OperandSet wanted_gradients(const Operands& operands) {
   const Torch& torch = Torch::instance();
   OperandSet wanted;
   if (!is_true(quick_call(torch.is_grad_enabled))) return wanted;
-  for (const std::size_t index : operands.tensor_inputs() | operands.operation().written_tables) {
+  const OperandSet tables = operands.operation().written_tables & operands.results();
+  for (const std::size_t index : operands.tensor_inputs() | tables) {
     if (nb::getattr(operands[index], torch.requires_grad_name).is(Py_True)) wanted.add(index);
   }
   return wanted;
@@ -255,7 +256,9 @@ nb::object attempt(const NativeOperation& operation, const nb::dict& by_name, bo
     call.run(operands.results());
     return operands.tuple_of(operands.results());
   }
-  if (call.filled() != operation.written_tables) return nb::none();
+  // Autograd follows a write only to the tables of a formula.
+  const bool is_formula = operation.operation.formula != nullptr;
+  if (call.filled() != (is_formula ? operation.written_tables : OperandSet())) return nb::none();
   auto record = std::make_unique<Record>(operands, call.inputs(), wanted, donates);
   if (call.strided().has(0)) record->note_layout(operands);
   call.run(record->outputs());

@@ -77,7 +77,7 @@ bool Operands::take(const nb::dict& by_name) {
     give(*operand, nb::borrow(value));
   }
   const OperandSet needed =
-      (operation_->required - operation_->outputs) | operation_->written_tables;
+      operation_->required - (operation_->outputs - operation_->written_tables);
   return (needed - given_).empty();
 }
 

@@ -1,4 +1,4 @@
-"""Lines up the tensors among softmax's keywords with the rows of its input."""
+"""Lines up the tensors among a function's keywords with the rows of its input."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,14 @@ def _broadcasts(shape: Sequence[int], full: Sequence[int]) -> bool:
     return len(shape) <= len(full) and all(size == 1 or size == wanted for size, wanted in pairs)
 
 
+def expanded(op: str, name: str, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    if not _broadcasts(tensor.shape, shape):
+        raise ValueError(
+            f"{op}: {name} has shape {tuple(tensor.shape)}; it must broadcast to {tuple(shape)}"
+        )
+    return tensor.expand(shape)
+
+
 def moved_mask(op: str, mask: Tensor, x: Tensor, dim: int) -> Tensor:
     """A view of the mask that lines up with `x.movedim(dim, -1)`."""
     if not (mask.is_floating_point() or mask.dtype is torch.bool):
@@ -20,11 +28,7 @@ def moved_mask(op: str, mask: Tensor, x: Tensor, dim: int) -> Tensor:
         )
     if dim == -1 and mask.ndim == x.ndim and mask.shape == x.shape:
         return mask
-    if not _broadcasts(mask.shape, x.shape):
-        raise ValueError(
-            f"{op}: mask has shape {tuple(mask.shape)}; it must broadcast to {tuple(x.shape)}"
-        )
-    return mask.expand(x.shape).movedim(dim, -1)
+    return expanded(op, "mask", mask, x.shape).movedim(dim, -1)
 
 
 def moved_per_row(op: str, name: str, values: Tensor, x: Tensor, dim: int) -> Tensor:

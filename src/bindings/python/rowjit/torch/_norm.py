@@ -8,6 +8,7 @@ from torch import Tensor, is_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from rowjit.torch._dtensor import whole_along
+from rowjit.torch._filling_operator import refuse_recording
 from rowjit.torch._operation import BUILT_IN, Operation
 from rowjit.torch._schema import MAX_AXES
 
@@ -20,6 +21,17 @@ DEFAULT_RMS_EPS = torch.finfo(torch.float32).eps
 _AUTOCAST_WIDENS_RMS = torch._C._dispatch_has_kernel_for_dispatch_key(
     "aten::rms_norm", "AutocastCUDA"
 )
+
+
+def add_residual(
+    op: str, operands: dict[str, Any], residual: Tensor | None, unrounded: bool, inplace: bool
+) -> None:
+    if inplace:
+        if residual is None:
+            raise ValueError(f"{op}: residual is None; inplace_residual needs one to overwrite")
+        refuse_recording(op, residual)
+    operands["residual"], operands["residual_out"] = residual, residual if inplace else True
+    operands["normalize_unrounded"] = unrounded
 
 
 def norm(operation: Operation, operands: dict[str, Any], normalized_shape: Sequence[int]) -> Any:
@@ -41,7 +53,16 @@ def _over_any_axes(
     for name in ("x", "weight", "bias", "residual"):
         if operands.get(name) is not None:
             operands[name] = _as_matrix(operands[name], axes, shape[:-axes])
-    return [result.view(shape) for result in operation.call(operands)]
+    if residual is None or operands["residual_out"] is not residual:
+        return [result.view(shape) for result in operation.call(operands)]
+    # Flattening any other might copy it.
+    if not residual.is_contiguous():
+        raise ValueError(
+            f"{operation.name}: residual has strides {residual.stride()}; to be overwritten over "
+            "several axes it must be contiguous"
+        )
+    operands["residual_out"] = operands["residual"]
+    return [operation.call(operands)[0].view(shape), residual]
 
 
 def _as_matrix(x: Tensor, axes: int, rows: Sequence[int]) -> Tensor:
@@ -91,6 +112,7 @@ def rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
 ) -> Tensor: ...
 @overload
 def rms_norm(
@@ -104,6 +126,7 @@ def rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
 ) -> tuple[Tensor, Tensor]: ...
 def rms_norm(
     input: Tensor,
@@ -116,6 +139,7 @@ def rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`F.rms_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
     operands: dict[str, Any] = {
@@ -126,9 +150,8 @@ def rms_norm(
         "weight_offset": weight_offset,
         "round_before_weight": round_before_weight,
     }
-    if residual is not None:
-        operands["residual"], operands["residual_out"] = residual, True
-        operands["normalize_unrounded"] = normalize_unrounded
+    if residual is not None or inplace_residual:
+        add_residual("rms_norm", operands, residual, normalize_unrounded, inplace_residual)
     if _AUTOCAST_WIDENS_RMS and is_autocast_enabled():
         operands["y"] = torch.float32
     result: Tensor | tuple[Tensor, Tensor] = norm(RMS_NORM, operands, normalized_shape)
@@ -147,6 +170,7 @@ def layer_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
 ) -> Tensor: ...
 @overload
 def layer_norm(
@@ -160,6 +184,7 @@ def layer_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
 ) -> tuple[Tensor, Tensor]: ...
 def layer_norm(
     input: Tensor,
@@ -172,6 +197,7 @@ def layer_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`F.layer_norm`. With a residual, returns the norm of `input + residual`, and that sum."""
     operands: dict[str, Any] = {
@@ -182,9 +208,8 @@ def layer_norm(
         "weight_offset": weight_offset,
         "round_before_weight": round_before_weight,
     }
-    if residual is not None:
-        operands["residual"], operands["residual_out"] = residual, True
-        operands["normalize_unrounded"] = normalize_unrounded
+    if residual is not None or inplace_residual:
+        add_residual("layer_norm", operands, residual, normalize_unrounded, inplace_residual)
     if is_autocast_enabled():
         operands["y"] = torch.float32
     result: Tensor | tuple[Tensor, Tensor] = norm(_LAYER_NORM, operands, normalized_shape)

@@ -78,8 +78,21 @@ def as_number(op: str, name: str, value: Any) -> Any:
     raise TypeError(f"{op}: {name} is of type {type(value).__name__}; it must be a number")
 
 
+def columns_of(op: str, name: str, tensor: Tensor) -> int:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{op}: {name} is of type {type(tensor).__name__}; it must be a tensor")
+    if tensor.ndim == 0:
+        raise ValueError(f"{op}: {name} has no axes; it needs at least one")
+    return tensor.shape[-1]
+
+
 def encoded_request(op: str, output: Operand, request: Any) -> tuple[int, list[int] | None]:
     """A code, which is 0 if the output is left out, and any shape."""
+    if output.kind == "Table" and request is not None:
+        raise TypeError(
+            f"{op}: {output.name} is of type {type(request).__name__}; it is written in place, so "
+            "it must be a tensor"
+        )
     choice, shape, *inner_axes = request if isinstance(request, tuple) else (request, None)
     if not (choice is None or isinstance(choice, (bool, torch.dtype))):
         raise TypeError(

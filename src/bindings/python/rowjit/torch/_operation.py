@@ -5,6 +5,7 @@ goes straight there. Any other gets there through an operator that is made from 
 """
 
 import hashlib
+import re
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,10 +18,14 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from rowjit import _native
 from rowjit.torch._axes import empty_rows
 from rowjit.torch._context import is_recorded, plain_apply, refuse_other_derivatives
+from rowjit.torch._filling_operator import FillingOperator
 from rowjit.torch._operand import Operand, checked_input, decoded_request, encoded_request
 from rowjit.torch._operator import Gradients, Operator, Outputs, detached
 from rowjit.torch._schema import Schema
 from rowjit.torch._writing_operator import WritingOperator
+
+# The operations that the package's functions give a tensor to fill, compiled or not.
+_FILLED = re.compile(r"(rms|layer)_norm|quantize.*|norm_rotary_cache")
 
 
 class _Function(torch.autograd.Function):
@@ -38,7 +43,8 @@ class Operation:
     """Its functions take a dict of operands, in which None leaves one out.
 
     They return the required outputs and those asked for, in the order of the operands. A table that
-    is written counts among the `inputs`, and is returned too.
+    a formula writes counts among its `inputs`, and is returned too. A built-in operation writes any
+    output to a tensor that is given for it, and its tables are such outputs.
     """
 
     def __init__(self, id: str) -> None:
@@ -46,10 +52,11 @@ class Operation:
         self.name = native.name
         self._is_formula = id != native.name
         operands = [Operand(*each) for each in native.operands()]
-        self.inputs = tuple(each for each in operands if each.kind != "output")
-        self.outputs = tuple(each for each in operands if each.kind == "output")
+        output_kinds = ("output",) if self._is_formula else ("output", "Table")
+        self.inputs = tuple(each for each in operands if each.kind not in output_kinds)
+        self.outputs = tuple(each for each in operands if each.kind in output_kinds)
         self._names = tuple(each.name for each in operands)
-        self._tables = tuple(each.name for each in operands if each.kind == "Table")
+        self._tables = tuple(each.name for each in self.inputs if each.kind == "Table")
         self.required_results = tuple(
             each.name for each in operands if each.kind in ("output", "Table") and each.is_required
         )
@@ -66,6 +73,7 @@ class Operation:
         self._operator = Operator(name, self._schema(), self._run, self._describe)
         self._operator.registered.register_autograd(self._gradients, setup_context=self._save)
         self._writer = self._writing_operator(name + "_") if self._tables else None
+        self._filler = self._filling_operator() if _FILLED.fullmatch(name) else None
 
         native.apply = plain_apply(type(self.name.title().replace("_", ""), (_Function,), {}))
         native.dispatch_call = partial(self._call_slowly, records=False, donates=False)
@@ -106,7 +114,10 @@ class Operation:
 
         if records:
             refuse_other_derivatives(self.name, inputs)
-        else:
+        fills = any(isinstance(operands.get(each.name), Tensor) for each in self.outputs)
+        if fills and self._filler is not None:
+            return self._filler.dispatch(inputs, operands, records)
+        if not records:
             inputs = detached(inputs)
         if self._writer is not None:
             return self._writer.dispatch(*inputs)
@@ -137,6 +148,15 @@ class Operation:
             in_place=lambda *inputs: self._native.run(named(inputs), False),
             without_data=lambda *inputs: self._empty_outputs(named(inputs), False),
             on_copies=lambda *inputs: self._dispatch(inputs, {}),
+        )
+
+    def _filling_operator(self) -> FillingOperator:
+        return FillingOperator(
+            self.name,
+            self.inputs,
+            self.outputs,
+            with_data=lambda operands: self._native.run(operands, False),
+            without_data=lambda operands: self._empty_outputs(operands, False),
         )
 
     def _schema(self) -> Schema:
@@ -215,19 +235,19 @@ def backward_of(formula: _native.Formula) -> Operation:
 def operation(name: str) -> Callable[..., dict[str, Tensor]]:
     """Any built-in operation, with the operands that `rowjit ops` lists as keywords.
 
-    An output's keyword is True or a dtype. The function returns the outputs by name: those that are
-    required, and those that were asked for.
+    An output's keyword is True or a dtype, and that of a table is the tensor to write to. The
+    function returns the outputs by name: those that are required, and those that were asked for.
     """
     if name not in BUILT_IN:
         raise ValueError(f"there is no operation {name!r}; there are {', '.join(BUILT_IN)}")
     found = BUILT_IN[name]
 
+    def is_result(output: Operand, request: Any) -> bool:
+        is_written = output.kind == "Table" and isinstance(request, Tensor)
+        return is_written or encoded_request(name, output, request)[0] != 0
+
     def call(**operands: Any) -> dict[str, Tensor]:
-        names = [
-            each.name
-            for each in found.outputs
-            if encoded_request(name, each, operands.get(each.name))[0] != 0
-        ]
+        names = [each.name for each in found.outputs if is_result(each, operands.get(each.name))]
         return dict(zip(names, found.call(operands), strict=True))
 
     return call

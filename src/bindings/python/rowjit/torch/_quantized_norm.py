@@ -1,20 +1,17 @@
 """quantized_rms_norm and quantized_layer_norm."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
-from rowjit.torch._norm import DEFAULT_RMS_EPS
-from rowjit.torch._operation import BUILT_IN
-
-Scale = Literal["row", "group"] | Tensor
-
-_FITTED_SCALES = {"row": "scale", "group": "group_scale"}
+from rowjit.torch._norm import DEFAULT_RMS_EPS, add_residual
+from rowjit.torch._scaling import Scale, ScaleOptions, call_quantized
 
 
 class Quantized(NamedTuple):
-    """The norm is `values` times `scale`. `residual` is the sum of the input and the residual."""
+    """The result is `values` times `scale`. `residual` is a norm's input plus its residual."""
 
     values: Tensor
     scale: Tensor
@@ -33,24 +30,14 @@ def _quantize(
     weight_offset: float,
     round_before_weight: bool,
     normalize_unrounded: bool,
+    inplace_residual: bool,
+    options: ScaleOptions,
 ) -> Quantized:
-    if dtype not in (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8):
-        raise TypeError(f"{op}: dtype is {dtype}; it must be float8_e4m3fn, float8_e5m2 or int8")
-    operands: dict[str, Any] = {"x": x, "weight": weight, "bias": bias, "eps": eps, "y": dtype}
+    operands: dict[str, Any] = {"x": x, "weight": weight, "bias": bias, "eps": eps}
     operands["weight_offset"], operands["round_before_weight"] = weight_offset, round_before_weight
-    if residual is not None:
-        operands.update(
-            residual=residual, residual_out=True, normalize_unrounded=normalize_unrounded
-        )
-    if isinstance(scale, str) and scale in _FITTED_SCALES:
-        operands[_FITTED_SCALES[scale]] = True
-    elif isinstance(scale, Tensor):
-        operands["static_scale"] = scale
-    else:
-        raise ValueError(f"{op}: scale is {scale!r}; it must be 'row', 'group' or a float32 tensor")
-    outputs = BUILT_IN[op].call_unrecorded(operands)
-    used = outputs[-1] if isinstance(scale, str) else scale
-    return Quantized(outputs[0], used, None if residual is None else outputs[1])
+    if residual is not None or inplace_residual:
+        add_residual(op, operands, residual, normalize_unrounded, inplace_residual)
+    return Quantized(*call_quantized(op, x, operands, dtype, scale, options))
 
 
 def quantized_rms_norm(
@@ -65,11 +52,13 @@ def quantized_rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
+    **options: Unpack[ScaleOptions],
 ) -> Quantized:
     """`rms_norm` over the last axis, divided by a scale and rounded to 8 bits. No gradient."""
     eps = DEFAULT_RMS_EPS if eps is None else eps
-    options = (eps, weight_offset, round_before_weight, normalize_unrounded)
-    return _quantize("quantized_rms_norm", input, weight, bias, residual, scale, dtype, *options)
+    rest = (eps, weight_offset, round_before_weight, normalize_unrounded, inplace_residual, options)
+    return _quantize("quantized_rms_norm", input, weight, bias, residual, scale, dtype, *rest)
 
 
 def quantized_layer_norm(
@@ -84,7 +73,9 @@ def quantized_layer_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     normalize_unrounded: bool = False,
+    inplace_residual: bool = False,
+    **options: Unpack[ScaleOptions],
 ) -> Quantized:
     """`layer_norm` over the last axis, divided by a scale and rounded to 8 bits. No gradient."""
-    options = (eps, weight_offset, round_before_weight, normalize_unrounded)
-    return _quantize("quantized_layer_norm", input, weight, bias, residual, scale, dtype, *options)
+    rest = (eps, weight_offset, round_before_weight, normalize_unrounded, inplace_residual, options)
+    return _quantize("quantized_layer_norm", input, weight, bias, residual, scale, dtype, *rest)

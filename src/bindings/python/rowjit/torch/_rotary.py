@@ -3,17 +3,10 @@
 from torch import Tensor
 
 from rowjit.torch._context import is_recorded
+from rowjit.torch._operand import columns_of
 from rowjit.torch._operation import BUILT_IN
 
 _rotary = BUILT_IN["rotary"].call
-
-
-def _columns_of(name: str, tensor: Tensor) -> int:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"rotary: {name} is of type {type(tensor).__name__}; it must be a tensor")
-    if tensor.ndim == 0:
-        raise ValueError(f"rotary: {name} has no axes; it needs at least one")
-    return tensor.shape[-1]
 
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
@@ -23,8 +16,8 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) ->
     The pairs are the two halves of the rotated columns, or neighbours if `interleaved`. Any later
     columns pass unchanged.
     """
-    cols, pairs = _columns_of("x", x), _columns_of("cos", cos)
-    _columns_of("sin", sin)
+    cols, pairs = columns_of("rotary", "x", x), columns_of("rotary", "cos", cos)
+    columns_of("rotary", "sin", sin)
     if pairs < 1 or 2 * pairs > cols:
         raise ValueError(
             f"rotary: cos has {pairs} columns, x has {cols}; it must have one for each rotated pair"
