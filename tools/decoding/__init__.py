@@ -1,0 +1,1 @@
+"""The parts of decode_step.py."""
