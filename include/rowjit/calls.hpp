@@ -1,5 +1,5 @@
-// One call for each operation but those of a sharded cross entropy, which go by name. Each queues
-// its work on a stream and returns.
+// With serving.hpp, one call for each operation but those of a sharded cross entropy, which go by
+// name. Each queues its work on a stream and returns.
 //
 // Tensors are in GPU memory, and rows run along the last axis. A matrix output may be a matrix
 // input of the same layout. Set options by name, because these structs gain members.
@@ -95,11 +95,14 @@ struct LayerNormOptions {
 
 void layer_norm(const ConstView& x, const View& y, const LayerNormOptions& options = {});
 
-// What y is divided by before it is rounded to e4m3, e5m2 or i8. Set exactly one; each is f32.
+// What y is divided by before it is rounded to e4m3, e5m2 or i8. Set exactly one of the three
+// tensors; each is f32, and may have any strides, so column-major scales need no option.
 struct Quantization {
-  View scale{};              // receives one for each row
-  View group_scale{};        // receives one for each 128 columns of each row
-  ConstView static_scale{};  // has no axes, or an element for each row
+  View scale{};               // receives one for each row
+  View group_scale{};         // receives one for each 128 columns of each row
+  ConstView static_scale{};   // has no axes, or an element for each row
+  float floor = 0;            // a scale is fitted to at least this magnitude
+  bool power_of_two = false;  // rounds a fitted scale up to one, as UE8M0 needs
 };
 
 void quantized_rms_norm(const ConstView& x, const View& y, const Quantization& quantization,

@@ -11,5 +11,6 @@
 #include "rowjit/reference.hpp"
 #include "rowjit/request.hpp"
 #include "rowjit/runtime.hpp"
+#include "rowjit/serving.hpp"
 #include "rowjit/tuning.hpp"
 #include "rowjit/view.hpp"

@@ -81,6 +81,10 @@ struct Operation : OperationInfo {
 
   const std::string& id() const { return formula_id.empty() ? name : formula_id; }
 
+  bool has(const Signature& signature, std::string_view operand) const {
+    return signature[operand_index(*this, operand)].has_value();
+  }
+
   // Where in a Signature's `compiled_numbers` that of an operand is.
   std::size_t compiled_place(std::size_t operand) const;
 

@@ -1,5 +1,6 @@
 // The gated activations between the two projections of a transformer's MLP.
 #include "ops/backward.hpp"
+#include "ops/quantization.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -26,7 +27,10 @@ std::vector<Operation> gated_activation_operations() {
       with_derived_backward({"swiglu", "y = silu(gate) * up", {gate, up, y}}, silu_gated);
   const auto geglu = with_derived_backward(
       {"geglu", "y = gelu(gate) * up", {gate, up, approximate, y}}, gelu_gated);
-  return {swiglu[0], swiglu[1], geglu[0], geglu[1]};
+  const Operation quantized_swiglu = with_quantization(
+      {{"quantized_swiglu", "y = silu(gate) * up / scale, in 8 bits", {gate, up, y}},
+       [](ProgramBuilder& p) { p.output("y", divided_by_scale(p, silu_gated(p))); }});
+  return {swiglu[0], swiglu[1], geglu[0], geglu[1], quantized_swiglu};
 }
 
 }  // namespace rowjit::detail

@@ -1,9 +1,6 @@
-#include <algorithm>
-#include <limits>
-
 #include "call/contract.hpp"
+#include "ops/quantization.hpp"
 #include "rowjit/calls.hpp"
-#include "support/elements.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -62,18 +59,6 @@ void output(ProgramBuilder& p, const Normalized& normalized, Value y) {
   p.output("rstd", normalized.rstd);
 }
 
-Value quantization_scale(ProgramBuilder& p, const Normalized& normalized) {
-  if (p.has("static_scale")) return p.input("static_scale");
-  const bool by_group = p.has("group_scale");
-  const Value magnitude = abs(normalized.y);
-  const Value largest = by_group ? row_max(magnitude, Size(group_columns))
-                                 : normalized.largest.value_or(row_max(magnitude));
-  const Value fitted = largest * (1 / largest_quantized(p.dtype_of("y")));
-  const Value scale = maximum(fitted, std::numeric_limits<float>::min()).named("step");
-  p.output(by_group ? "group_scale" : "scale", scale);
-  return scale;
-}
-
 Operand statistic(std::string name, std::string summary) {
   return usually_absent(row_output(std::move(name), std::move(summary)));
 }
@@ -117,25 +102,11 @@ Operation plain(OperationInfo info, Norm norm) {
 Operation quantized(OperationInfo info, Norm norm) {
   info.summary = "y = " + info.name + "(x) / scale, in 8 bits";
   info.name = "quantized_" + info.name;
-  Operand& y = *std::ranges::find(info.operands, "y", &Operand::name);
-  y.dtype = DType::e4m3;
-  y.dtypes = {DType::e4m3, DType::e5m2, DType::i8};
-  info.operands.push_back(usually_present(row_output("scale", "fitted to each row")));
-  info.operands.push_back(usually_absent(with_dtype(
-      DType::f32, tensor_output("group_scale", Extent::per_group, "fitted to each 128 columns"))));
-  info.operands.push_back(usually_absent(shareable(row_input("static_scale", "not fitted"))));
-  // A scale that was rounded for its output would not be the one that was used.
-  for (Operand& operand : info.operands) {
-    if (operand.name.ends_with("scale")) operand.dtypes = {DType::f32};
-  }
-
   const auto define = [norm](ProgramBuilder& p) {
     const Normalized normalized = norm(p);
-    const Value inverse = (1 / quantization_scale(p, normalized)).named("inverse");
-    output(p, normalized, normalized.y * spread(inverse, Size(group_columns), Size::cols()));
+    output(p, normalized, divided_by_scale(p, normalized.y, normalized.largest));
   };
-  return with_residual(
-      {std::move(info), define, nullptr, {"scale", "group_scale", "static_scale"}});
+  return with_quantization(with_residual({std::move(info), define}));
 }
 
 }  // namespace

@@ -1,27 +1,10 @@
 // The rotary position embedding: each pair of columns turns by an angle of its own.
 #include <memory>
 
-#include "call/operation.hpp"
-#include "support/errors.hpp"
-#include "support/text.hpp"
+#include "ops/rotation.hpp"
 
 namespace rowjit::detail {
 namespace {
-
-Value rotated(ProgramBuilder& p, Value x, Value cos, Value sin) {
-  const Size pairs = cos.width();
-  const bool is_interleaved = p.has("interleaved");
-  std::vector<action::Slice> places{{Size(0), is_interleaved ? 2 : 1},
-                                    {is_interleaved ? Size(1) : pairs, is_interleaved ? 2 : 1}};
-  const Value a = slice(x, places[0], pairs);
-  const Value b = slice(x, places[1], pairs);
-  std::vector parts{a * cos - b * sin, b * cos + a * sin};
-  if (const Size rest = x.width() - pairs * 2; rest != Size(0)) {
-    places.push_back({pairs * 2, 1});
-    parts.push_back(slice(x, places.back(), rest));
-  }
-  return join(parts, places, x.width());
-}
 
 void define_rotary(ProgramBuilder& p) {
   p.output("y", rotated(p, p.input("x"), p.input("cos"), p.input("sin")));
@@ -30,12 +13,6 @@ void define_rotary(ProgramBuilder& p) {
 // The transpose of a rotation turns the other way, so x plays no part.
 void define_rotary_backward(ProgramBuilder& p) {
   p.output("dx", rotated(p, p.input("dy"), p.input("cos"), -p.input("sin")));
-}
-
-void require_whole_pairs(const Operation& operation, std::int64_t cols, std::int64_t unrotated) {
-  if (cols > unrotated && (cols - unrotated) % 2 == 0) return;
-  reject("{}: a row has {} and unrotated is {}; the rest must be an even number, at least 2",
-         operation.name, counted(cols, "column"), unrotated);
 }
 
 Operand with_form(Form form, std::string shape, Operand operand) {
@@ -54,17 +31,12 @@ Operation rotation(std::string name, std::string summary, Operand input, Operand
                    void (*define)(ProgramBuilder&)) {
   // Batch, tokens and heads never merge, because the angles move with only some of them.
   const Form heads{.axes = {std::string(any_axes)}, .width = Size::cols(), .row_levels = 3};
-  Operand unrotated = with_range(
-      0, max_cols - 2,
-      with_dtype(DType::i64, scalar_input("unrotated", 0, "how many last columns pass unchanged")));
-  unrotated.is_compiled = true;
   Operation operation{
       {std::move(name),
        std::move(summary),
-       {with_form(heads, shape_text(heads), std::move(input)), unrotated,
+       {with_form(heads, shape_text(heads), std::move(input)), unrotated_operand(),
         per_pair("cos", "of each pair's angle"), per_pair("sin", "of each pair's angle"),
-        switch_input("interleaved", "pairs neighbours, and not the two halves"),
-        std::move(output)}},
+        interleaved_operand(), std::move(output)}},
       define};
   operation.require_number_fit = require_whole_pairs;
   return operation;

@@ -1,45 +1,14 @@
 #include "rowjit/calls.hpp"
 
-#include <algorithm>
-
-#include "runtime/kernel_store.hpp"
 #include "runtime/scratch.hpp"
-#include "support/errors.hpp"
-#include "support/text.hpp"
+#include "runtime/typed_call.hpp"
 
 namespace rowjit {
 namespace {
 
-// An operation's name, as a template argument.
-template <std::size_t size>
-struct OperationName {
-  constexpr OperationName(const char (&name)[size]) { std::copy_n(name, size, text); }
-
-  char text[size]{};
-};
-
-// An Argument that copies nothing.
-template <class T>
-struct Named {
-  Named(std::string_view name, const T& value) : name(name), value(value) {}
-
-  std::string_view name;
-  const T& value;
-};
-
-// An operation has one caller, which always passes the same names, so they are looked up once.
-template <OperationName op, class Options, class... Values>
-void run(const Options& options, Named<Values>... arguments) {
-  static const detail::Operation& operation = detail::find_operation(op.text);
-  static const std::array operands{detail::operand_index(operation, arguments.name)...};
-
-  detail::Given given;
-  auto operand = operands.begin();
-  (given.set(*operand++, arguments.value), ...);
-  given.set_scratch(options.scratch);
-  const Runtime& runtime = options.runtime != nullptr ? *options.runtime : default_runtime();
-  detail::KernelStore::of(runtime).run(operation, given, options.stream);
-}
+using detail::Named;
+using detail::OperationName;
+using detail::run;
 
 template <OperationName op, class Options, class... Extra>
 void run_norm(const ConstView& x, const View& y, const Options& options, Extra... extra) {
@@ -98,9 +67,8 @@ void run_softmax_backward(const ConstView& y, const ConstView& dy, const View& d
 template <OperationName op, class Options, class... Extra>
 void run_quantized(const ConstView& x, const View& y, const Quantization& scales,
                    const Options& options, Extra... extra) {
-  run_norm<op>(x, y, options, Named("scale", scales.scale),
-               Named("group_scale", scales.group_scale), Named("static_scale", scales.static_scale),
-               extra...);
+  const auto run_with = [&](auto... named) { run_norm<op>(x, y, options, named..., extra...); };
+  std::apply(run_with, detail::named_members(scales));
 }
 
 template <OperationName op, class... Extra>
@@ -125,26 +93,12 @@ void run_divergence(const ConstView& x, const ConstView& other, const Divergence
           extra...);
 }
 
-std::int64_t k_of(std::string_view op, const Dims& indices) {
-  if (indices.empty()) detail::reject("{}: indices has no axes; its last must have length k", op);
-  return indices[indices.size() - 1];
-}
-
 template <OperationName op>
 void run_rotary(Named<ConstView> input, const ConstView& cos, const ConstView& sin,
                 Named<View> output, const RotaryOptions& options) {
-  const auto columns_of = [](std::string_view name, const Dims& shape) {
-    if (shape.empty()) detail::reject("{}: {} has no axes; it needs at least one", op.text, name);
-    return shape[shape.size() - 1];
-  };
-  const std::int64_t cols = columns_of(input.name, input.value.shape);
-  const std::int64_t pairs = columns_of("cos", cos.shape);
-  if (pairs < 1 || pairs > cols / 2) {
-    detail::reject("{}: cos has {}, {} has {}; it must have one for each rotated pair", op.text,
-                   detail::counted(pairs, "column"), input.name, cols);
-  }
-  run<op>(options, input, Named("unrotated", cols - 2 * pairs), Named("cos", cos),
-          Named("sin", sin), Named("interleaved", options.interleaved), output);
+  const std::int64_t unrotated = detail::unrotated_columns(op.text, input, cos);
+  run<op>(options, input, Named("unrotated", unrotated), Named("cos", cos), Named("sin", sin),
+          Named("interleaved", options.interleaved), output);
 }
 
 }  // namespace
@@ -336,7 +290,7 @@ void js_divergence_backward(const ConstView& x, const ConstView& other, const Co
 }
 
 void topk(const ConstView& x, const View& values, const View& indices, const TopkOptions& options) {
-  run<"topk">(options, Named("x", x), Named("k", k_of("topk", indices.shape)),
+  run<"topk">(options, Named("x", x), Named("k", detail::k_of("topk", "indices", indices.shape)),
               Named("smallest", options.smallest), Named("softmax", options.softmax),
               Named("values", values), Named("indices", indices),
               Named("unsorted", options.unsorted));
@@ -346,7 +300,8 @@ void topk_backward(const ConstView& values, const ConstView& indices, const Cons
                    const View& dx, const TopkOptions& options) {
   if (options.softmax && values.shape.empty())
     detail::reject("topk_backward: softmax needs values");
-  run<"topk_backward">(options, Named("dx", dx), Named("k", k_of("topk_backward", indices.shape)),
+  run<"topk_backward">(options, Named("dx", dx),
+                       Named("k", detail::k_of("topk_backward", "indices", indices.shape)),
                        Named("indices", indices), Named("dvalues", dvalues),
                        Named("probabilities", options.softmax ? values : ConstView{}));
 }

@@ -8,7 +8,9 @@
 
 #include "common/catch.hpp"
 #include "rowjit/rowjit.h"
+#include "rowjit/serving.hpp"
 #include "runtime/mock_driver.hpp"
+#include "runtime/parameters.hpp"
 #include "samples/samples.hpp"
 
 namespace rowjit::testing {
@@ -102,7 +104,7 @@ OPTIONS(RmsNormOptions, weight, bias, eps, weight_offset, residual, residual_out
         round_before_weight, normalize_unrounded, stream, runtime, scratch);
 OPTIONS(LayerNormOptions, weight, bias, eps, weight_offset, residual, residual_out, mean, rstd,
         round_before_weight, normalize_unrounded, stream, runtime, scratch);
-OPTIONS(Quantization, scale, group_scale, static_scale);
+OPTIONS(Quantization, scale, group_scale, static_scale, floor, power_of_two);
 OPTIONS(GatedRmsNormOptions, weight, eps, gate_first, dweight, scratch, stream, runtime);
 OPTIONS(NormalizeOptions, stream, runtime, p, eps, scratch);
 OPTIONS(SwigluOptions, stream, runtime, scratch);
@@ -115,6 +117,11 @@ OPTIONS(CrossEntropyOptions, ignore_index, class_weight, label_smoothing, z_loss
 OPTIONS(TokenLogprobOptions, ignore_index, temperature, stream, runtime, scratch);
 OPTIONS(DivergenceOptions, temperature, beta, stream, runtime, scratch);
 OPTIONS(TopkOptions, smallest, softmax, stream, runtime, unsorted, scratch);
+OPTIONS(QuantizeOptions, stream, runtime, scratch);
+OPTIONS(RouteOptions, stream, runtime, bias, sigmoid, score_after, normalize, scale, groups,
+        top_groups, group_max, valid, scratch);
+OPTIONS(CombineExpertsOptions, stream, runtime, scratch);
+OPTIONS(MergeAttentionOptions, stream, runtime, base2, lse, scratch);
 
 template <class Parameter>
 Parameter next_argument(Call& call, NameList& tensors) {
@@ -192,6 +199,12 @@ const std::map<std::string, void (*)(Call&)> typed_calls{
     TYPED_CALL(js_divergence_backward, x, other, dy, dx, dother),
     TYPED_CALL(topk, x, values, indices),
     {"topk_backward", call_topk_backward},
+    TYPED_CALL(quantize, x, y),
+    TYPED_CALL(quantized_swiglu, gate, up, y),
+    TYPED_CALL(route, logits, weights, experts),
+    TYPED_CALL(route_backward, logits, experts, dweights, dlogits),
+    TYPED_CALL(combine_experts, x, slot, weight, y),
+    TYPED_CALL(merge_attention, a, a_lse, b, b_lse, y),
 };
 
 template <class T>
@@ -210,8 +223,13 @@ void check_launch(Call& call, const std::function<void()>& launch) {
   driver.parameters = {};
   // The rows come before the operands.
   driver.parameter_count = 1 + operands.size();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (detail::is_table(operands[i]))
+      driver.parameter_offsets.at(1 + i) = offsetof(detail::TableParameter, tensor);
+  }
   launch();
   driver.parameter_count = 0;
+  driver.parameter_offsets = {};
 
   CHECK(driver.config.hStream == call.stream);
   for (std::size_t i = 0; i < operands.size(); ++i) {

@@ -81,7 +81,9 @@ CUresult launch(const CUlaunchConfig* config, CUfunction, void** parameters, voi
   driver.blocks_before = std::exchange(driver.config, *config).gridDimX;
   driver.launch_context = context;
   for (std::size_t i = 0; i < driver.parameter_count; ++i) {
-    std::memcpy(&driver.parameters.at(i), parameters[i], sizeof(void*));
+    std::memcpy(&driver.parameters.at(i),
+                static_cast<const char*>(parameters[i]) + driver.parameter_offsets.at(i),
+                sizeof(void*));
   }
   ++driver.launches;
   driver.dependent_launches = driver.dependent_launches << 1 | (is_dependent(*config) ? 1 : 0);

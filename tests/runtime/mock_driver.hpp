@@ -31,7 +31,8 @@ struct MockDriver {
   unsigned blocks_before = 0;  // of the launch before it
   CUcontext launch_context = nullptr;
   std::size_t parameter_count = 0;
-  std::array<const void*, 16> parameters{};
+  std::array<const void*, 65> parameters{};
+  std::array<std::size_t, 65> parameter_offsets{};  // where in each those bytes start
 
   std::atomic<int> launches = 0;
   unsigned dependent_launches = 0;  // a bit for each launch, with the last one lowest

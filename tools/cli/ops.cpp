@@ -11,9 +11,12 @@ namespace {
 
 std::string declared_shape(const Operand& operand) {
   if (!detail::is_table(operand)) return operand.shape + (operand.may_be_shared ? " or []" : "");
-  detail::Form form = *operand.form;
-  form.axes[*form.indexed] += " by index";
-  return shape_text(form);
+  // The text of a width that follows from a compiled number is not in the form.
+  const std::vector<std::string>& axes = operand.form->axes;
+  std::size_t end =
+      std::string_view("[").size() + *operand.form->indexed * std::string_view(", ").size();
+  for (std::size_t i = 0; i <= *operand.form->indexed; ++i) end += axes[i].size();
+  return std::string(operand.shape).insert(end, " by index");
 }
 
 std::string shape_of(const Operand& operand, const Operand& first) {

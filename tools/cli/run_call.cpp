@@ -105,7 +105,9 @@ std::optional<DType> RunCall::dtype_for(const Operand& operand) const {
 void RunCall::describe_inputs() {
   Request& request = choice_.request;
   for (const Operand& operand : info_.operands) {
-    if (operand.role == Role::output || operand.is_number()) continue;
+    const bool is_optional_table =
+        detail::is_table(operand) && operand.presence != Presence::required;
+    if ((operand.role == Role::output && !is_optional_table) || operand.is_number()) continue;
     const auto given = tensors_.find(operand.name);
     if (given != tensors_.end()) {
       const DType dtype = given->second.host.dtype;
