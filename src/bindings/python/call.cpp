@@ -106,7 +106,9 @@ class Call {
     const bool is_input = !filled_.has(index);
     const Operand& operand = operation_.operand(index);
     take_view(index, tensor);
-    if (detail::varies_by_column(operand.extent) && !has_dense_rows(tensor)) {
+    // Scales are so few that a kernel writes them in any layout, which beats a copy.
+    const bool is_scales = !is_input && operand.extent == Extent::per_group;
+    if (detail::varies_by_column(operand.extent) && !is_scales && !has_dense_rows(tensor)) {
       if (detail::may_be_strided(operand) && has_dense_columns(tensor)) {
         strided_.add(index);
       } else if (is_input) {
