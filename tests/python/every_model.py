@@ -56,6 +56,8 @@ _SPECIAL = {
     "zamba": {"num_hidden_layers": 8},
     "zamba2": {"layers_block_type": ["mamba", "hybrid"]},
     "zaya": {"num_experts_per_tok": 1},
+    # At its default of 1, PyTorch's own float32 gradients are up to 8e-3 off those in float64.
+    "cpmant": {"init_std": 0.02},
     "codegen": {"n_head": 4},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
 }
