@@ -64,6 +64,19 @@ struct Strided {
   }
 };
 
+// Counts the rows of a call, which may take several launches.
+struct RowNumbers {
+  i64 first;
+  i64 stride[row_levels];
+
+  ROWJIT_DEVICE i64 of(RowIndex index) const {
+    i64 number = first;
+#pragma unroll
+    for (u32 level = 0; level < row_levels; ++level) number += index.at[level] * stride[level];
+    return number;
+  }
+};
+
 // One element for each row and column. A row's elements are neighbours in memory.
 template <class T>
 struct Matrix : Strided<T> {};

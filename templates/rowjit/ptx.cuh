@@ -27,6 +27,7 @@ ROWJIT_DEVICE u32 part_count() { return gridDim.y; }
 ROWJIT_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 ROWJIT_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 ROWJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+ROWJIT_DEVICE u32 lowest_bit(u32 word) { return __ffs(word) - 1; }
 ROWJIT_DEVICE float rsqrt(float x) { return rsqrtf(x); }
 ROWJIT_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
 
@@ -260,6 +261,7 @@ ROWJIT_DEVICE u32 shuffle_first(u32 word, u32 lanes) {
 
 ROWJIT_DEVICE void warp_barrier() { __syncwarp(); }
 
+ROWJIT_DEVICE u32 ballot(bool holds) { return __ballot_sync(0xffffffff, holds); }
 ROWJIT_DEVICE u32 warp_sum(u32 word) { return __reduce_add_sync(0xffffffff, word); }
 ROWJIT_DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(0xffffffff, word); }
 
@@ -283,6 +285,7 @@ ROWJIT_DEVICE void block_barrier() { __syncthreads(); }
 // For words in shared memory that other threads update too. A warp adds its ones in a single step,
 // even to the same count.
 ROWJIT_DEVICE void count_shared(u32& count) { atomicAdd(&count, 1); }
+ROWJIT_DEVICE u32 take_ticket(u32& count) { return atomicAdd(&count, 1); }
 ROWJIT_DEVICE void raise_shared(u32& word, u32 least) { atomicMax(&word, least); }
 
 // Cluster, from Hopper on

@@ -117,17 +117,6 @@ class RadixSelect {
     shared().cut = Words<Cut>::of(narrower);
   }
 
-  static ROWJIT_DEVICE u32 warp_sum_before(u32 own) {
-    u32 before = 0;
-#pragma unroll
-    for (u32 distance = 1; distance < warp_size; distance *= 2) {
-      const u32 other = ptx::shuffle_xor(own, distance);
-      before += (ptx::thread_index() & distance) != 0 ? other : 0;
-      own += other;
-    }
-    return before;
-  }
-
   static ROWJIT_DEVICE u32 block_sum_before(u32 own) {
     const u32 lane = ptx::thread_index() % warp_size;
     const u32 warp = ptx::thread_index() / warp_size;

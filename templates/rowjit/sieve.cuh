@@ -10,38 +10,13 @@
 #include "rowjit/sort.cuh"
 #include "rowjit/spread.cuh"
 #include "rowjit/topk.cuh"
+#include "rowjit/twice_seen.cuh"
 
 namespace rowjit::device {
 
 ROWJIT_DEVICE constexpr u32 power_of_two_within(u32 limit) {
   return limit == 1 ? 1 : 2 * power_of_two_within(limit / 2);
 }
-
-// The first look at it only loads its matrices, and the second works on them. So the loads of
-// several slots can go out together, which ptxas would not arrange by itself.
-template <class Plan, u32 Width>
-struct TwiceSeenSlot : PickedSlot<Plan, Width> {
-  static constexpr u32 room = 16;
-  using Memory = u32[room];
-
-  Memory& memory;
-  bool is_again;
-  u32 used = 0;
-
-  using PickedSlot<Plan, Width>::load;
-
-  template <class T>
-  ROWJIT_DEVICE auto load(const Matrix<const T>& matrix) {
-    auto packed = this->load_plainly(matrix);
-#pragma unroll
-    for (u32& word : packed.bits.word) {
-      if (used == room) continue;
-      if (!is_again) memory[used] = word;
-      word = memory[used++];
-    }
-    return packed.unpack();
-  }
-};
 
 // The first groups have `FirstGroup` columns, and each that is kept splits into `FanOut`. Both are
 // powers of two. The maxima lie in dynamic shared memory, from `Offset` bytes on.

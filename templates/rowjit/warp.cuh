@@ -37,6 +37,18 @@ ROWJIT_DEVICE State warp_reduce(const Reduction& reduction, State state) {
   return state;
 }
 
+// Of the lanes before the caller. The whole warp must call this.
+ROWJIT_DEVICE u32 warp_sum_before(u32 own) {
+  u32 before = 0;
+#pragma unroll
+  for (u32 distance = 1; distance < warp_size; distance *= 2) {
+    const u32 other = ptx::shuffle_xor(own, distance);
+    before += (ptx::thread_index() & distance) != 0 ? other : 0;
+    own += other;
+  }
+  return before;
+}
+
 // Merges in pairs, within one thread.
 template <u32 Count, class Reduction, class State>
 ROWJIT_DEVICE State merge_slots(const Reduction& reduction, const Words<State>* slots) {

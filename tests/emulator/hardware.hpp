@@ -16,8 +16,9 @@ unsigned pack(Format format, float low, float high);
 float unpack(Format format, unsigned lowest_bits);
 long long to_integer(float value);
 
-// The word that lane `source` of the caller's warp gives.
-unsigned shuffle(unsigned word, unsigned source);
+// The 32 words that the lanes of the caller's warp give. They last until its next call.
+const unsigned* warp_words(unsigned word);
+inline unsigned shuffle(unsigned word, unsigned source) { return warp_words(word)[source]; }
 
 // The block's `bytes` bytes for `key`. They start as garbage.
 void* shared(const void* key, unsigned long bytes);

@@ -249,13 +249,13 @@ float unpack(Format format, unsigned lowest_bits) {
 
 long long to_integer(float value) { return detail::to_i64(value); }
 
-unsigned shuffle(unsigned word, unsigned source) {
+const unsigned* warp_words(unsigned word) {
   using testing::warp_size;
   testing::Warp& warp = cluster().block().warps[thread_index() / warp_size];
   auto& words = warp.words[warp.arrivals / warp_size % 2];
   words[thread_index() % warp_size] = word;
   cluster().meet(warp.arrivals, warp_size);
-  return words.at(source);
+  return words.data();
 }
 
 void* shared(const void* key, unsigned long bytes) {

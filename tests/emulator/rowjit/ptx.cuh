@@ -127,18 +127,22 @@ inline u32 shuffle_first(u32 word, u32 lanes) {
 inline void warp_barrier() { shuffle_xor(0, 0); }
 
 inline u32 warp_max(u32 word) {
-  for (u32 distance = 16; distance > 0; distance /= 2) {
-    const u32 other = shuffle_xor(word, distance);
-    word = other > word ? other : word;
-  }
+  const u32* words = warp_words(word);
+  for (u32 lane = 0; lane < 32; ++lane) word = words[lane] > word ? words[lane] : word;
   return word;
 }
 
 inline u32 warp_sum(u32 word) {
-  for (u32 distance = 16; distance > 0; distance /= 2) word += shuffle_xor(word, distance);
-  return word;
+  const u32* words = warp_words(word);
+  u32 sum = 0;
+  for (u32 lane = 0; lane < 32; ++lane) sum += words[lane];
+  return sum;
 }
 
+inline u32 ballot(bool holds) { return warp_sum(holds ? 1U << thread_index() % 32 : 0); }
+inline u32 lowest_bit(u32 word) { return __builtin_ctz(word); }
+
+inline u32 take_ticket(u32& count) { return count++; }
 inline void count_shared(u32& count) { ++count; }
 inline void raise_shared(u32& word, u32 least) { word = word < least ? least : word; }
 
