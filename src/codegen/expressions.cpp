@@ -56,6 +56,7 @@ std::string Expressions::signature(const std::string& entry) const {
   for (std::size_t i = 0; i < program_.operands.size(); ++i) {
     parameters.push_back(type_of(program_.operands[i], plan_.strided.has(i)) + " " + parameter(i));
   }
+  if (schedule_.numbers_rows) parameters.emplace_back("RowNumbers numbers");
   if (plan_.in_slabs())
     parameters.push_back(formatted("Slabs<{}> slabs", plan_.slabs.panels.size()));
   if (schedule_.sums.any()) parameters.emplace_back("Sums sums");
@@ -152,7 +153,7 @@ const Expressions::Text& Expressions::text_of(NodeId id) {
   if (const auto known = texts_.find(id); known != texts_.end()) return known->second;
   const Node& node = program_.nodes[id];
   const Text text = spell(id);
-  if (node.is<action::Pick>()) return texts_[id] = text;
+  if (node.is<action::Pick>() || node.is<action::Draw>()) return texts_[id] = text;
   const bool is_load = node.is<action::Input>() && node.axes == Extent::per_row;
   const bool is_shared = uses_[id] > 1 && (node.is<action::Apply>() || node.is<action::Round>() ||
                                            node.is<action::Broadcast>() || node.is_late);
@@ -215,7 +216,9 @@ Expressions::Text Expressions::spell(NodeId id) {
           },
           [&](action::Fetch) { return spell_fetch(node); },
           [&](action::Pick) { return declare_pick(id); },
-          // The kernel has declared a scatter or a local reduction.
+          [&](action::RowNumber) { return Text{"numbers.of(row.index())"}; },
+          [&](action::Draw) { return Text{names_.variable(id)}; },
+          // The kernel has declared a scatter, a transform or a local reduction.
           [&](const auto&) {
             return Text{names_.variable(id) + "[at]", 0, true};
           },

@@ -64,6 +64,10 @@ void add_headers(const Schedule& schedule, const KernelPlan& plan,
   const bool selects = !nodes_of<action::Top>(schedule.program).empty();
   if (!schedule.kept.empty())
     headers.emplace_back(plan.sieves() ? "sieve" : selects ? "topk" : "kept");
+  if (!nodes_of<action::Hadamard>(schedule.program).empty()) headers.emplace_back("hadamard");
+  if (!schedule.draws.empty()) headers.emplace_back("draw");
+  const auto is_random = [](const Node& node) { return node.calls(Function::uniform); };
+  if (std::ranges::any_of(schedule.program.nodes, is_random)) headers.emplace_back("random");
   if (plan.is_realigned) headers.emplace_back("realign");
   if (plan.stashed_tiles > 0) headers.emplace_back("stash");
   if (schedule.sums.any() || schedule.has_totals()) headers.emplace_back("totals");

@@ -26,7 +26,7 @@ struct KernelSource {
 };
 
 // Each kernel's parameters are the rows of the launch, the program's operands in order, and those
-// of Slabs, Sums, Steps and Strips that it has.
+// of RowNumbers, Slabs, Sums, Steps and Strips that it has.
 KernelSource generate(const Schedule& schedule, const KernelPlan& plan,
                       const std::optional<Companion>& companion);
 

@@ -42,6 +42,13 @@ struct KeptWriter {
     });
   }
 
+  void write_transform() const {
+    out.add("const Hadamard<{}, {}, {}> {}{{}};", plan_name(schedule, *schedule.domain_of(pass)),
+            node.as<action::Hadamard>().by->number(), offset, name);
+    passes.write_sweep(pass, {}, [&](auto value) { out.add("{}.put(at, {});", name, *value); });
+    out.add("{}.transform();", name);
+  }
+
   void write_top() const {
     const auto& [k, smallest, by, is_sorted] = node.as<action::Top>();
     const bool is_shared = !stays_in_registers(schedule, plan, id);
@@ -81,11 +88,13 @@ void write_kept(const Schedule& schedule, const KernelPlan& plan, NodeId id,
                 Expressions& expressions, Passes& passes, Lines& out) {
   const KeptWriter writer{schedule, plan, id, expressions, passes, out};
   const Node& node = writer.node;
-  out.heading(node.is<action::Top>()       ? "Select"
-              : node.is<action::Scatter>() ? "Scatter"
-                                           : "Reduce each group");
+  out.heading(node.is<action::Top>()        ? "Select"
+              : node.is<action::Scatter>()  ? "Scatter"
+              : node.is<action::Hadamard>() ? "Transform"
+                                            : "Reduce each group");
   expressions.declare_invariants(writer.pass);
   if (node.is<action::Top>()) return writer.write_top();
+  if (node.is<action::Hadamard>()) return writer.write_transform();
   node.is<action::Scatter>() ? writer.write_scatter() : writer.write_groups();
 }
 

@@ -13,9 +13,9 @@ namespace {
 // Of the names that generated code uses, those that a built-in operation might want. A formula's
 // names end in an underscore, as no others do.
 bool is_reserved(std::string_view name) {
-  constexpr std::array<std::string_view, 15> fixed{
-      "at",    "infinity", "realigned", "row",    "rows", "phase", "slab", "slabs",
-      "steps", "store",    "strip",     "strips", "sums", "tile",  "times"};
+  constexpr std::array<std::string_view, 18> fixed{
+      "draw", "last_kept", "numbers", "at",    "infinity", "realigned", "row",  "rows", "phase",
+      "slab", "slabs",     "steps",   "store", "strip",    "strips",    "sums", "tile", "times"};
   const auto has_it = [&](const FunctionInfo& info) { return info.cuda.text == name; };
   return std::ranges::count(fixed, name) != 0 || std::ranges::any_of(all_functions(), has_it);
 }
@@ -73,6 +73,13 @@ struct Describer {
             [&](action::Constant) { return std::string(); },
             [&](action::ColumnCount) { return std::string("cols"); },
             [&](action::ColumnIndex) { return std::string("col"); },
+            [&](action::RowNumber) { return std::string("row_number"); },
+            [&](action::Draw) {
+              return phrase({"drawn", first()});
+            },
+            [&](const action::Hadamard&) {
+              return phrase({"transformed", first()});
+            },
             [&](action::Apply) { return of_call(node, depth); },
             [&](action::Round round) {
               return phrase({first(), "as", std::string(name_of(round.dtype))});
@@ -99,6 +106,7 @@ struct Describer {
     const Node& state = program.nodes[reader.arguments[0]];
     const std::string operand = of(state.arguments[0], depth - 1);
     if (state.is<action::Scatter>()) return phrase({"scattered", operand});
+    if (state.is<action::Hadamard>()) return phrase({"transformed", operand});
     if (state.is<action::Top>()) return phrase({component == 0 ? "winner" : "best", operand});
     const Reduction reduction = state.reduction();
     const std::string_view member = reduction->cuda.components.at(component);

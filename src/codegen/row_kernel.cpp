@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/draws.hpp"
 #include "codegen/kept.hpp"
 #include "codegen/look_ahead.hpp"
 #include "plan/domains.hpp"
@@ -107,7 +108,7 @@ class RowKernel {
     out_.open("for_each_row<Plan>(rows, sums, {}, [&](Row<Plan> row) {{",
               expressions_.parameter(0));
     // What the last row kept may still be in use.
-    if (!schedule_.kept.empty()) out_.add("seat_barrier<Plan>();");
+    if (!schedule_.kept.empty() || !schedule_.draws.empty()) out_.add("seat_barrier<Plan>();");
     write_row();
     out_.close("}});");
     flush_column_sums();
@@ -137,10 +138,14 @@ class RowKernel {
       types.emplace_back(program_.nodes[id].reduction()->cuda.type);
     }
     if (types.empty()) return;
+    const auto keeps = [](const Stage& earlier) { return !earlier.kept.empty(); };
+    const bool is_left_to_one_block =
+        ends_in_first_block(schedule_, plan_) &&
+        std::ranges::any_of(std::span(schedule_.stages).first(stage), keeps);
     exchanges_[stage] = expressions_.names().claim("exchange");
     out_.add("{}Exchange<{}, {}, {}> {}{};", plan_.is_spread ? "Spread" : "",
-             ends_in_first_block(schedule_, plan_) ? "WithinBlock<Plan>" : "Plan", stage + 1,
-             join(types, ", "), exchanges_[stage], plan_.is_spread ? "(rows, steps)" : "");
+             is_left_to_one_block ? "WithinBlock<Plan>" : "Plan", stage + 1, join(types, ", "),
+             exchanges_[stage], plan_.is_spread ? "(rows, steps)" : "");
   }
 
   void write_loads() {
@@ -199,6 +204,8 @@ class RowKernel {
         out_.add("{}.all_reduce({});", exchanges_.at(number), join(names, ", "));
       }
     }
+    for (const NodeId id : stage.draws)
+      write_draw(schedule_, plan_, id, expressions_, passes_, out_);
     for (const NodeId id : stage.kept)
       write_kept(schedule_, plan_, id, expressions_, passes_, out_);
     // Each block of a cluster reads a scatter's terms for itself, and an output may replace them.

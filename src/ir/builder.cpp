@@ -92,7 +92,7 @@ Value ProgramBuilder::add(Action action, const std::vector<Value>& arguments,
     node.needs_row |= source.needs_row;
     node.is_late |= source.is_late;
   }
-  const bool exchanges = node.reduces_row() || node.is_kept();
+  const bool exchanges = node.ends_stage();
   if (exchanges) ++node.stage;
   node.axes = axes_of(node);
   if (varies_by_column(node.axes)) node.width = width ? *width : width_of(node);
@@ -182,6 +182,11 @@ Axes ProgramBuilder::axes_of(const Node& node) const {
       Overloaded{
           [&](action::Input input) { return detail::axes_of(program_.operands[input.operand]); },
           [&](action::ColumnIndex) -> Axes { return Axis::column; },
+          [&](action::RowNumber) -> Axes { return Axis::row; },
+          [&](action::Draw) -> Axes {
+            require_along_row(1, node.arguments.size());
+            return Axis::row;
+          },
           [&](action::Broadcast broadcast) { return joint | broadcast.axes; },
           [&](action::Pick) {
             require_along_row(1, 1);
@@ -223,6 +228,8 @@ Type ProgramBuilder::type_of(const Node& node) const {
                  [&](action::ColumnCount count) { return integer_if(count.is_exact); },
                  [&](action::ColumnIndex) { return Type::integer; },
                  [&](action::Top) { return Type::integer; },
+                 [&](action::RowNumber) { return Type::integer; },
+                 [&](action::Draw) { return Type::integer; },
                  [&](action::Round) { return Type::real; },
                  [&](action::Fetch fetch) {
                    return first.is<action::Top>() && fetch.component == 1 ? Type::real : first.type;
@@ -232,7 +239,7 @@ Type ProgramBuilder::type_of(const Node& node) const {
                  },
                  [&](action::Apply call) {
                    const Typing typing = call.function->typing;
-                   if (typing == Typing::to_real) return Type::real;
+                   if (typing == Typing::to_real || typing == Typing::random) return Type::real;
                    if (typing == Typing::to_integer) return Type::integer;
                    return typing == Typing::comparison ? Type::boolean : last.type;
                  },

@@ -6,6 +6,7 @@
 
 #include "ir/estimate.hpp"
 #include "ir/gradients.hpp"
+#include "ir/random.hpp"
 #include "ir/values.hpp"
 #include "support/elements.hpp"
 #include "support/errors.hpp"
@@ -295,6 +296,10 @@ constexpr FunctionInfo entries[]{
   {internal("to_integer"), 1, to_integer, "to_integer", 1,
      [](Args x) { return static_cast<double>(to_i64(x[0])); }, correctly_rounded,
      no_derivative},
+  {internal("uniform"), 3, Typing::random, "uniform", 12,
+     [](Args x) { return Random{to_i64(x[0]), to_i64(x[1])}.uniform(to_i64(x[2])); },
+     exact_or_unknown,
+     flat},
   {internal("detach"), 1, real, "detach", 1,
      [](Args x) { return x[0]; }, correctly_rounded,
      flat},
@@ -330,6 +335,9 @@ constinit const Function Function::invert = elementwise::entry("not", 1);
 constinit const Function Function::both = elementwise::entry("and", 2);
 constinit const Function Function::modulo = elementwise::entry("%", 2);
 constinit const Function Function::floor_divide = elementwise::entry("//", 2);
+constinit const Function Function::either = elementwise::entry("or", 2);
+constinit const Function Function::bitwise_and = elementwise::entry("&", 2);
+constinit const Function Function::shift_right = elementwise::entry(">>", 2);
 constinit const Function Function::round = elementwise::entry("round", 1);
 constinit const Function Function::where = elementwise::entry("where", 3);
 constinit const Function Function::minimum = elementwise::entry("minimum", 2);
@@ -348,6 +356,7 @@ constinit const Function Function::erf = elementwise::entry("erf", 1);
 constinit const Function Function::sigmoid = elementwise::entry("sigmoid", 1);
 constinit const Function Function::to_real = elementwise::entry("to_real", 1);
 constinit const Function Function::to_integer = elementwise::entry("to_integer", 1);
+constinit const Function Function::uniform = elementwise::entry("uniform", 3);
 constinit const Function Function::detach = elementwise::entry("detach", 1);
 
 }  // namespace rowjit::detail

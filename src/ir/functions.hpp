@@ -20,6 +20,7 @@ enum class Typing {
   comparison,  // as for arithmetic, to a boolean
   logic,       // booleans, to a boolean
   selection,   // a boolean, and two of the result's type
+  random,      // integers, to a real
   to_real,     // anything, to a real
   to_integer,  // anything, to an integer
 };
@@ -82,10 +83,10 @@ class Function {
   // Only those that other files name are here.
   static const Function add, subtract, multiply, divide, negate;
   static const Function equal, not_equal, less, less_equal, greater, greater_equal, invert, both;
-  static const Function modulo, floor_divide, round;
+  static const Function modulo, floor_divide, round, either, bitwise_and, shift_right;
   static const Function where, minimum, maximum, abs, sign;
   static const Function exp, exp2, log, quick_log2, sqrt, rsqrt, pow, tanh, erf, sigmoid;
-  static const Function to_real, to_integer, detach;
+  static const Function to_real, to_integer, detach, uniform;
 
  private:
   const FunctionInfo* info_;

@@ -157,6 +157,9 @@ void Gradients::through(Value value, const Adjoint& adjoint) {
             pass_on(Adjoint(picked).only_where(
                 is_within(columns, builder_->exact_column_count(value.width()))));
           },
+          [&](action::Hadamard transform) {
+            pass_on(Adjoint(builder_->add(transform, {at_each_column(value, adjoint)})));
+          },
           [&](action::Guard) { pass_on(adjoint); },
           [&](action::Round round) {
             if (round.dtype != DType::i8) pass_on(adjoint);
@@ -166,6 +169,7 @@ void Gradients::through(Value value, const Adjoint& adjoint) {
             if (value != row_count(*builder_)) refuse("a sum over rows");
           },
           [&](action::Top) { refuse("a selection"); },
+          [&](action::Draw) { refuse("a draw"); },
           [&](action::Phase) { refuse("a lowered value"); },
           [&](action::Fetch) { refuse("a lowered value"); },
           [&](action::Reduce) { refuse("the state of a reduction"); },
@@ -173,6 +177,7 @@ void Gradients::through(Value value, const Adjoint& adjoint) {
           [](action::Constant) {},
           [](action::ColumnCount) {},
           [](action::ColumnIndex) {},
+          [](action::RowNumber) {},
       },
       value.node().action);
 }

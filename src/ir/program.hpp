@@ -33,6 +33,12 @@ using Group = std::optional<Size>;
 // Of a top-k. They wait in one block's shared memory.
 constexpr int max_winners = 8192;
 
+// Of a draw, whose masses then add up within 63 bits.
+constexpr std::int64_t max_drawn_cols = 1 << 21;
+
+// A draw weighs a row in spans of so many columns, as in templates/rowjit/spans.cuh.
+constexpr std::int64_t span_columns = 256;
+
 // What a node does with its arguments.
 namespace action {
 
@@ -69,6 +75,11 @@ struct ColumnIndex {
   std::int64_t start = 0;
 
   auto operator<=>(const ColumnIndex&) const = default;
+};
+
+// Among all rows of the call, from 0, with the last of their axes running fastest.
+struct RowNumber {
+  auto operator<=>(const RowNumber&) const = default;
 };
 
 // The argument, repeated along those of these axes that it lacks.
@@ -141,6 +152,25 @@ struct Scatter {
   auto operator<=>(const Scatter&) const = default;
 };
 
+// The Walsh-Hadamard transform of the row or of each group, not scaled.
+struct Hadamard {
+  Group by{};
+
+  auto operator<=>(const Hadamard&) const = default;
+};
+
+// A column among those that the filters leave of a row of logits: a random one by their softmax, or
+// without a seed and an offset the last in their order. It is -1 if the row has a NaN or only -inf,
+// and the last is -1 too if no filter is set.
+struct Draw {
+  enum Argument : std::uint8_t { logits, temperature, top_k, top_p, min_p, seed, offset };
+
+  bool is_random;
+  bool is_joint;  // top-p goes by the mass of the whole row, and not of what the others leave
+
+  auto operator<=>(const Draw&) const = default;
+};
+
 // Reduces along the row. Its arguments are the operands of each piece, and then any parameters.
 struct Reduce {
   Reduction reduction;
@@ -195,7 +225,8 @@ using Action =
     std::variant<action::Input, action::Constant, action::ColumnCount, action::ColumnIndex,
                  action::Broadcast, action::Apply, action::Round, action::Guard, action::Slice,
                  action::Join, action::Repeat, action::Pick, action::Top, action::Scatter,
-                 action::Reduce, action::Component, action::Phase, action::Fetch, action::SumRows>;
+                 action::Reduce, action::Component, action::Phase, action::Fetch, action::SumRows,
+                 action::RowNumber, action::Hadamard, action::Draw>;
 
 struct Node {
   Action action;
@@ -227,9 +258,12 @@ struct Node {
 
   // Whether it has many results for each row, which any of the row's threads may want.
   bool is_kept() const {
-    return is<action::Top>() || is<action::Scatter>() ||
+    return is<action::Top>() || is<action::Scatter>() || is<action::Hadamard>() ||
            (is<action::Reduce>() && !reduces_row() && !is_local());
   }
+
+  // Whether a row's threads have to meet before it is known.
+  bool ends_stage() const { return reduces_row() || is_kept() || is<action::Draw>(); }
 
   bool calls(Function which) const { return is<action::Apply>() && function() == which; }
   bool reduces(Reduction which) const { return reduces_row() && reduction() == which; }

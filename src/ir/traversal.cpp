@@ -35,6 +35,7 @@ std::vector<NodeId> column_slice(const Program& program, const std::vector<NodeI
 
 bool is_plain(const Program& program) {
   const auto stays_in_place = [](const Node& node) {
+    if (node.is<action::Draw>() || node.is<action::RowNumber>()) return false;
     return !varies_by_column(node.axes) ||
            (node.width == Size::cols() && !node.is<action::Guard>() &&
             arguments_at_column(node).size() == node.arguments.size());

@@ -32,6 +32,7 @@ std::span<const NodeId> arguments_at_column(const Node& node);
 std::vector<NodeId> column_slice(const Program& program, const std::vector<NodeId>& roots);
 
 // Whether all of its rows have `cols` columns, and each is read and written where it lies.
+// One that draws or numbers its rows is not, since not every kind of plan can do that.
 bool is_plain(const Program& program);
 
 // The most reductions that wait for each other in turn.

@@ -26,7 +26,7 @@ Type common_type(Typing typing, const std::vector<Value>& values) {
   if (typing == Typing::logic || (typing == Typing::selection && all_are(Type::boolean))) {
     return Type::boolean;
   }
-  if (typing == Typing::integral) return Type::integer;
+  if (typing == Typing::integral || typing == Typing::random) return Type::integer;
   const auto is_real = [](Value value) { return value.type() == Type::real; };
   const bool takes_reals = typing == Typing::real || typing == Typing::rounding;
   if (takes_reals || std::ranges::any_of(values, is_real)) return Type::real;
@@ -243,6 +243,14 @@ Value scatter(Value values, Value columns, Size width, bool is_distinct) {
   const action::Scatter scatter{is_distinct || columns.node().is<action::Top>()};
   return values.builder->add(scatter, {each, columns}, width);
 }
+
+Value hadamard(Value x, Group by) {
+  ProgramBuilder& p = *x.builder;
+  const Value sums = p.add(action::Hadamard{by}, {along_row(x)});
+  return sums * rsqrt(p.column_count(by.value_or(sums.width())));
+}
+
+Value row_number(ProgramBuilder& p) { return p.add(action::RowNumber{}, {}); }
 
 Value softmax_of_winners(Value values) {
   const auto [max, sum] = row_max_sum_exp(values);

@@ -140,6 +140,12 @@ struct Divergence {
 
 Divergence row_divergence(Value x, Value y, Value rate);
 
+// The orthonormal Walsh-Hadamard transform. The row, or each group, must be a power of two.
+Value hadamard(Value x, Group by = {});
+
+// Among all rows of the call, from 0.
+Value row_number(ProgramBuilder& p);
+
 // Selection
 
 // The columns of the k largest or smallest. `pick` gives their values.

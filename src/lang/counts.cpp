@@ -31,7 +31,8 @@ bool moves_columns(const Node& node) {
 bool keeps_whole(const Node& node) {
   if (node.is<action::Apply>()) {
     const Typing typing = node.function()->typing;
-    return (typing != Typing::real && typing != Typing::rounding) || node.calls(Function::detach);
+    return (typing != Typing::real && typing != Typing::rounding && typing != Typing::random) ||
+           node.calls(Function::detach);
   }
   return node.is<action::Broadcast>() || node.is<action::Component>() || adds_up(node) ||
          moves_columns(node) || node.is<action::Guard>() ||

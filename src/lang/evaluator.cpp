@@ -8,6 +8,7 @@
 
 #include "ir/values.hpp"
 #include "lang/counts.hpp"
+#include "lang/draws.hpp"
 #include "lang/parts.hpp"
 #include "lang/vocabulary.hpp"
 #include "support/elements.hpp"
@@ -270,11 +271,12 @@ class Evaluator {
     if (piece.name == "col") return {.value = p_.column_index(), .is_elastic = true};
     if (piece.name == "cols") return {p_.exact_column_count()};
     if (piece.name == "rows") return {row_count(p_)};
+    if (piece.name == "row") return {.value = row_number(p_), .row_axes = row_axes_.all()};
     if (piece.name == "inf") return {p_.constant(std::numeric_limits<double>::infinity())};
     if (piece.name == "nan") return {p_.constant(std::numeric_limits<double>::quiet_NaN())};
     if (piece.name == "pi") return {p_.constant(std::numbers::pi)};
     constexpr std::size_t most_listed = 30;
-    std::vector<std::string> known{"col", "cols", "rows", "inf", "nan", "pi"};
+    std::vector<std::string> known{"col", "cols", "row", "rows", "inf", "nan", "pi"};
     for (const auto& entry : names_) {
       if (known.size() < most_listed) known.push_back(entry.first);
     }
@@ -345,6 +347,7 @@ class Evaluator {
   Item across_row(const Piece& call, std::vector<Item>& arguments) {
     const Size width = arguments[0].value.width();
     if (call.by) require_groups(call, width, result_.rules);
+    if (std::optional<Item> item = sampled(call, arguments, result_.rules)) return *item;
     if (const std::optional<Value> value = rearrange(call, arguments, result_.rules)) {
       Item result{*value};
       if (call.name == "pick") result.groups = arguments[1].groups;
@@ -359,7 +362,7 @@ class Evaluator {
 
   void count_reductions(Place place, NodeId first_new) {
     for (const Node& node : std::span(p_.so_far().nodes).subspan(first_new)) {
-      if (!node.is<action::Reduce>() && !node.is<action::Pick>() && !node.is_kept()) continue;
+      if (!node.is<action::Reduce>() && !node.is<action::Pick>() && !node.ends_stage()) continue;
       // It takes the place of a sum that was counted.
       if (node.reduces(Reduction::integer_sum)) continue;
       if (++reductions_ > max_formula_reductions) {

@@ -5,6 +5,7 @@
 #include <numbers>
 #include <utility>
 
+#include "lang/draws.hpp"
 #include "lang/lexer.hpp"
 #include "lang/sizes.hpp"
 #include "support/arithmetic.hpp"
@@ -326,15 +327,23 @@ class Parser {
     std::size_t count = 0;
     std::optional<Size> by;
     std::optional<Size> last;
+    std::vector<std::string> keywords;
     do {
       if (is_at({")"})) break;
       if (by) refuse("')' after by=");
       if (token_.kind == Token::Kind::name && peek().text == "=") {
-        if (token_.text != "by")
-          fault_at(token_.place, "unknown keyword {}; there is only by=", token_.describe());
+        const Token keyword = advance();
         advance();
-        advance();
-        by = size("by=").size;
+        if (keyword.text == "by") {
+          by = size("by=").size;
+          continue;
+        }
+        require_keyword(name.text, keyword.text, keyword.place, keywords);
+        keywords.emplace_back(keyword.text);
+        nested(&Parser::disjunction);
+        ++count;
+      } else if (!keywords.empty()) {
+        refuse(formatted("a keyword after {}=", keywords.back()));
       } else if (!last && size_position(name.text) == count) {
         last = size(formatted("the last argument of {}", name.text), name.text == "scatter").size;
       } else {
@@ -346,6 +355,7 @@ class Parser {
     call(name, count);
     pieces_.back().by = by;
     pieces_.back().size = last;
+    pieces_.back().keywords = std::move(keywords);
   }
 
   // Of the argument that is a size, if the function has one.

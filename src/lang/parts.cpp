@@ -73,6 +73,11 @@ Value repeat(const Piece& call, Value x, Rules& rules) {
   return spread(x, call.size, *width);
 }
 
+void require_whole_groups(const Piece& call, Size width, Rules& rules) {
+  rules.add({FitRule::Kind::whole, width.over(*call.by).value(), call.place,
+             formatted("by={} must divide the row's {}", call.by->text(), columns_text(width))});
+}
+
 Value top_of(const Piece& call, Value x, Rules& rules) {
   const Size k = *call.size;
   if (!k.is_constant() || k.number() < 1 || k.number() > max_winners) {
@@ -80,12 +85,19 @@ Value top_of(const Piece& call, Value x, Rules& rules) {
              k.text());
   }
   const Size among = call.by.value_or(x.width());
-  if (call.by)
-    rules.add({FitRule::Kind::whole, x.width().over(among).value(), call.place,
-               formatted("by={} must divide the row's {}", among.text(), columns_text(x.width()))});
+  if (call.by) require_whole_groups(call, x.width(), rules);
   rules.add({FitRule::Kind::not_negative, among - k, call.place,
              formatted("top cannot take {} of {}", k.text(), columns_text(among))});
   return top(x, static_cast<int>(k.number()), false, call.by);
+}
+
+Value hadamard_of(const Piece& call, Value x, Rules& rules) {
+  const Size width = along_row(x).width();
+  const Size group = call.by.value_or(width);
+  rules.add({FitRule::Kind::power_of_two, group, call.place,
+             formatted("hadamard takes a power of two of columns, not {}", group.text())});
+  if (call.by) require_whole_groups(call, width, rules);
+  return hadamard(x, call.by);
 }
 
 void require_columns(const Piece& call, const Item& columns) {
@@ -221,6 +233,7 @@ std::optional<Value> rearrange(const Piece& call, Items& arguments, Rules& rules
   if (call.name == "interleave") return interleave(call, arguments, rules);
   if (call.name == "repeat") return repeat(call, arguments[0].value, rules);
   if (call.name == "top") return top_of(call, arguments[0].value, rules);
+  if (call.name == "hadamard") return hadamard_of(call, arguments[0].value, rules);
   if (call.name == "pick") return pick_of(call, arguments);
   if (call.name == "scatter") return scatter_of(call, arguments);
   if (call.name == "load") return load(call, arguments);

@@ -71,12 +71,14 @@ std::optional<WrittenSize> size_in(std::span<const Piece> pieces, const KnownSiz
 
 void Rules::add(const FitRule& rule) {
   const bool is_whole = rule.kind == FitRule::Kind::whole;
+  const bool is_bound = !is_whole && rule.kind != FitRule::Kind::power_of_two;
   const int holding = (rule.holds_at(1) ? 1 : 0) + (rule.holds_at(is_whole ? 2 : max_cols) ? 1 : 0);
-  if (holding == 0 && (!is_whole || rule.size.is_constant())) fault_at(rule.place, "{}", rule.need);
+  if (holding == 0 && (is_bound || rule.size.is_constant())) fault_at(rule.place, "{}", rule.need);
   const auto is_alike = [&](const FitRule& other) {
     return other.kind == rule.kind && other.size == rule.size;
   };
-  if (holding < 2 && std::ranges::none_of(rules_, is_alike)) rules_.push_back(rule);
+  const bool always_holds = holding == 2 && (is_bound || is_whole || rule.size.is_constant());
+  if (!always_holds && std::ranges::none_of(rules_, is_alike)) rules_.push_back(rule);
 }
 
 void Rules::require_whole(Place place, Size size) {

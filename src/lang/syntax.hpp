@@ -1,6 +1,7 @@
 // A formula as it is written. docs/formulas.md describes the language.
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,13 +41,14 @@ template <class... Args>
 
 // What a formula needs of the row length.
 struct FitRule {
-  enum class Kind { whole, not_negative, positive, at_most_max } kind;
+  enum class Kind { whole, not_negative, positive, at_most_max, power_of_two } kind;
   Size size;
   Place place;
   std::string need;  // in words
 
   bool holds_at(std::int64_t cols) const {
     if (kind == Kind::whole) return size.is_whole_at(cols);
+    if (kind == Kind::power_of_two) return std::has_single_bit<std::uint64_t>(size.at(cols));
     return kind == Kind::at_most_max ? size.at(cols) <= max_cols
                                      : size.at(cols) >= (kind == Kind::positive ? 1 : 0);
   }
@@ -64,6 +66,8 @@ struct Piece {
   std::optional<Size> by{};
   std::optional<Size> size{};  // the last argument of a call that takes one; the start of a slice
   std::optional<Size> stop{};
+
+  std::vector<std::string> keywords{};  // of the last so many arguments
 };
 
 struct Declaration {

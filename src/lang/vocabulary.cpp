@@ -149,6 +149,10 @@ std::vector<Word> compound_words() {
       reducing("log_softmax", row_log_softmax),
       {"pick", 2, nullptr, true},
       {"top", 2, nullptr, true},
+      {"sample", 3, nullptr, true},
+      {"filter", 1, nullptr, true},
+      {"uniform", 2, nullptr, true},
+      {"hadamard", 1, nullptr, true},
       {"scatter", 3, nullptr, true},
       {"repeat", 2, nullptr, true},
       {"concat", 0, nullptr, true},
@@ -180,11 +184,11 @@ std::vector<Word> all_words() {
 const Word& find_word(const Piece& call) {
   // Never destroyed: other threads may still parse while the process exits.
   static const auto& words = *new std::vector<Word>(all_words());
-  const std::size_t count = call.arguments + (call.size ? 1 : 0);
+  const std::size_t count = call.arguments - call.keywords.size() + (call.size ? 1 : 0);
   for (const Word& word : words) {
     if (word.name != call.name || (word.arguments == 0 ? count < 2 : word.arguments != count))
       continue;
-    if (call.by && !word.reduce && word.name != "top")
+    if (call.by && !word.reduce && word.name != "top" && word.name != "hadamard")
       fault_at(call.place, "{} takes no by=", call.name);
     return word;
   }

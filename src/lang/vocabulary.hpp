@@ -1,4 +1,5 @@
-// The operators and functions of formulas, but for those of parts.hpp and the sums over rows.
+// The operators and functions of formulas, but for those of parts.hpp and draws.hpp, and the sums
+// over rows.
 #pragma once
 
 #include <string>

@@ -42,6 +42,14 @@ bool moves_in_vectors(const Operand& operand) {
   return width && width->is_constant() && width->number() >= shortest;
 }
 
+OperandSet strided_rows(const Program& program, OperandSet strided) {
+  OperandSet rows;
+  for (const std::size_t index : strided) {
+    if (moves_in_vectors(program.operands[index])) rows.add(index);
+  }
+  return rows;
+}
+
 int full_vector_width(const Program& program) {
   std::size_t widest = narrowest_element;
   for (const Operand& operand : program.operands) {
@@ -67,7 +75,9 @@ int invariant_vector_width(std::int64_t cols, int full_width) {
 
 Alignment alignment_of(const Binding& binding, int width) {
   const auto operands = binding.operands();
-  const bool is_strided = !binding.strided().empty();
+  bool is_strided = false;
+  for (const std::size_t index : binding.strided())
+    is_strided |= moves_in_vectors(*operands[index].operand);
   if (is_strided && !binding.across_axis()) return Alignment::unaligned;
   // Their low bits are set where a row is off a boundary, and where a matrix disagrees with x.
   std::uint64_t offsets = binding.cols();

@@ -12,6 +12,10 @@ namespace rowjit::detail {
 // Whether its rows are worth aligning. Any other moves an element at a time, wherever it lies.
 bool moves_in_vectors(const Operand& operand);
 
+// Those of a program's strided operands that would otherwise move in vectors. The strides of a few
+// scales for each row make no difference to a plan.
+OperandSet strided_rows(const Program& program, OperandSet strided);
+
 // The number of elements that make 16 bytes of the widest matrix. Narrower matrices then get
 // shorter accesses, but no access of a warp has gaps.
 int full_vector_width(const Program& program);

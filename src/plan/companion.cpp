@@ -31,8 +31,9 @@ bool can_spread(const Schedule& schedule, const KernelPlan& plan) {
   const auto reduces = [](const Stage& stage) { return !stage.reductions.empty(); };
   if (schedule.is_plain) return std::ranges::all_of(schedule.stages, reduces);
   // All but the sieve's first read is left to one block.
-  return plan.sieves() && schedule.kept.size() == 1 && schedule.stages.size() == 1 &&
-         !reduces(schedule.stages.front()) && schedule.domains.front().passes == 1;
+  return plan.sieves() && schedule.draws.empty() && schedule.kept.size() == 1 &&
+         schedule.stages.size() == 1 && !reduces(schedule.stages.front()) &&
+         schedule.domains.front().passes == 1;
 }
 
 PlanChoices pins_to_spread(const Schedule& schedule, const KernelPlan& plan) {

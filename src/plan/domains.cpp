@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/traversal.hpp"
 #include "plan/alignment.hpp"
 #include "support/arithmetic.hpp"
 
@@ -37,7 +38,8 @@ bool can_be_shifted(const Schedule& schedule) {
            schedule.row_length(operand) == schedule.cols;
   };
   bool can = domain.cols == schedule.cols && program.operands[0].extent == Extent::matrix &&
-             is_whole_row(0, {}) && schedule.column_sums.empty();
+             is_whole_row(0, {}) && schedule.column_sums.empty() && schedule.draws.empty() &&
+             nodes_of<action::Hadamard>(program).empty();
   for_each_access(program, domain,
                   [&](std::size_t operand, Part part) { can &= is_whole_row(operand, part); });
   return can && std::ranges::none_of(domain.nodes, [&](NodeId id) {

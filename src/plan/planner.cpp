@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "plan/alignment.hpp"
 #include "plan/domains.hpp"
+#include "plan/draw_planner.hpp"
 #include "plan/ranges.hpp"
 #include "plan/row_planner.hpp"
 #include "plan/selection_planner.hpp"
@@ -29,7 +31,9 @@ constexpr std::int64_t least_cols_to_share = 1024;
 KernelPlan plan_program(const Schedule& schedule, const Problem& given) {
   if (std::optional<KernelPlan> plan = plan_slabs(schedule, given)) return std::move(*plan);
   Problem problem = given;
+  problem.strided = strided_rows(schedule.program, given.strided);
   if (!problem.strided.empty()) problem.alignment = Alignment::unaligned;
+  if (!schedule.draws.empty()) return plan_draw(schedule, problem);
   // Widths that change are seldom aligned, so one kernel serves both kinds if that costs nothing.
   const bool shares_kernel = problem.least_cols > least_cols_to_share && !problem.batch_invariant &&
                              problem.choices == PlanChoices{} && can_be_shifted(schedule) &&
@@ -87,6 +91,7 @@ KernelPlan make_plan(const Schedule& schedule, const Problem& problem) {
   KernelPlan plan = (problem.batch_invariant ? invariant_plan : plan_program)(schedule, problem);
   plan.least_cols = problem.least_cols;
   plan.strided = problem.strided;
+  plan.numbers_rows = schedule.numbers_rows;
   plan.is_invariant = problem.batch_invariant;
   if (plan.is_invariant)
     plan.because("The kernel is batch invariant, so this plan serves all row counts.");

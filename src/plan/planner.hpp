@@ -84,6 +84,7 @@ struct KernelPlan : Plan {
   int fenced_vectors = 4;
 
   bool is_invariant = false;
+  bool numbers_rows = false;
   bool skips_rows = true;  // of which the program needs nothing, though it has to wait to know
   OperandSet strided{};
 

@@ -22,7 +22,8 @@ std::int64_t least_ranged_cols(const Program& program) {
     const auto* count = std::get_if<action::ColumnCount>(&node.action);
     const Size width = count != nullptr ? count->of : node.width;
     const bool moves_columns = node.is<action::Slice>() || node.is<action::Join>() ||
-                               node.is<action::Repeat>() ||
+                               node.is<action::Repeat>() || node.is<action::Draw>() ||
+                               node.is<action::Hadamard>() ||
                                (node.is<action::Reduce>() && !node.reduces_row()) ||
                                (node.is<action::Top>() && node.as<action::Top>().by);
     if (moves_columns || (width != Size::cols() && !width.is_constant())) return never;

@@ -1,5 +1,6 @@
 #include "plan/registers.hpp"
 
+#include "ir/traversal.hpp"
 #include "plan/intensity.hpp"
 #include "plan/shared_memory.hpp"
 #include "support/errors.hpp"
@@ -82,7 +83,8 @@ class RegisterPlanner {
         plan_.storage == Storage::streamed || plan_.alignment != Alignment::aligned;
     const bool needs_room = (stored > 0 && is_very_long_winded(schedule_)) ||
                             (stored > 1 && is_irregular && is_long_winded(schedule_));
-    return needs_room ? 72 : 0;
+    // A transform takes 32 values through registers at a time.
+    return needs_room ? 72 : nodes_of<action::Hadamard>(schedule_.program).empty() ? 0 : 56;
   }
 
   const Schedule& schedule_;

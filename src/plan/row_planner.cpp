@@ -128,8 +128,10 @@ class RowPlanner {
     const bool keeps = std::ranges::any_of(
         schedule_.kept, [&](NodeId id) { return !program_.nodes[id].is<action::Scatter>(); });
     if (keeps && choices_.cluster > 1)
-      reject("{}: what it finds by group or by selection stays in one block, so cluster must be 1",
-             program_.name);
+      reject(
+          "{}: what it finds by group, by selection or by a transform stays in one block, so "
+          "cluster must be 1",
+          program_.name);
     return choices_.cluster.value_or(shares_blocks || keeps ? 1 : problem_.max_cluster);
   }
 

@@ -104,23 +104,17 @@ class SelectionPlanner {
 
   void spread_over_blocks() {
     require(choices_.rows_per_block.value_or(1) == 1, "a streamed row has a block to itself");
-    plan_.selecting = KernelPlan::Selecting::by_sieve;
     const int wanted_vectors = plan_.vectors_per_thread = choices_.vectors_per_thread.value_or(
         std::max(1, (plan_.vector_width == 1 ? 16 : 8) / cost_.matrices));
-    const int shared_bytes =
-        problem_.target->shared_bytes_per_sm / choices_.blocks_per_sm.value_or(1);
-    plan_.room_for_maxima = static_cast<int>(std::min<std::int64_t>(
-        most_maxima_of_any_plan,
-        (shared_bytes - column_sum_bytes(schedule_, plan_) - kept_bytes(schedule_, plan_)) / 4));
+    open_sieve(schedule_, problem_, plan_);
 
     // With few rows, only the time of one block counts.
     const bool is_few = problem_.regime == Regime::few_rows;
     const std::int64_t maxima = most_maxima(schedule_, plan_);
     const int for_row = std::min(power_of_two_from(divide_up(vectors_, wanted_vectors)), 256);
     const int for_maxima = std::min(power_of_two_from(maxima / (is_few ? 12 : 32)), 1024);
-    const int for_winners = power_of_two_from(divide_up(k_, most_winners_per_thread));
-    const int threads = plan_.threads_per_row =
-        choices_.threads_per_row.value_or(std::max({for_row, for_maxima, for_winners, 64}));
+    const int threads = plan_.threads_per_row = choices_.threads_per_row.value_or(
+        std::max({for_row, for_maxima, least_sieving_threads(schedule_), 64}));
     require(threads >= warp_size, "a streamed row needs at least 32 threads");
     require(threads * most_winners_per_thread >= k_, "threads_per_row must be at least k / 16");
 
@@ -178,6 +172,20 @@ class SelectionPlanner {
 
 KernelPlan plan_selection(const Schedule& schedule, const Problem& problem) {
   return SelectionPlanner(schedule, problem).plan();
+}
+
+int least_sieving_threads(const Schedule& schedule) {
+  const int k = Largest(schedule).k;
+  return k == 0 ? 0 : power_of_two_from(divide_up(k, most_winners_per_thread));
+}
+
+void open_sieve(const Schedule& schedule, const Problem& problem, KernelPlan& plan) {
+  plan.selecting = KernelPlan::Selecting::by_sieve;
+  const std::int64_t room =
+      problem.target->shared_bytes_per_sm / problem.choices.blocks_per_sm.value_or(1) -
+      column_sum_bytes(schedule, plan) - kept_bytes(schedule, plan) - span_bytes(schedule, plan);
+  plan.room_for_maxima =
+      static_cast<int>(std::min<std::int64_t>(most_maxima_of_any_plan, room / 4));
 }
 
 bool is_led_by_selection(const Schedule& schedule) {

@@ -14,6 +14,7 @@ namespace {
 constexpr int key_bytes = 8;
 constexpr int column_bytes = 4;
 constexpr int order_bytes = 4;
+constexpr int summary_bytes = 8;
 
 std::int64_t to_boundary(std::int64_t bytes) {
   return divide_up(bytes, vector_bytes) * vector_bytes;
@@ -24,6 +25,9 @@ std::int64_t bytes_for_each_row(const Schedule& schedule, const KernelPlan& plan
   const Node& node = schedule.program.nodes[id];
   if (node.is<action::Scatter>())
     return schedule.width_of(node.arguments[0]) * (key_bytes + column_bytes);
+  // As in templates/rowjit/hadamard.cuh.
+  if (node.is<action::Hadamard>())
+    return 4 * (schedule.width_of(id) + divide_up(schedule.width_of(id), warp_size));
   if (node.is<action::Top>())
     return stays_in_registers(schedule, plan, id) ? 0 : schedule.width_of(id) * key_bytes;
   return kept_states(schedule, plan, id) * node.reduction()->cuda.bytes;
@@ -56,6 +60,16 @@ std::int64_t kept_bytes(const Schedule& schedule, const KernelPlan& plan,
   return bytes;
 }
 
+std::int64_t span_bytes(const Schedule& schedule, const Plan& plan) {
+  const std::int64_t warps = divide_up(plan.threads_per_row, warp_size);
+  std::int64_t turns = 0;
+  for (const NodeId id : schedule.draws) {
+    const std::int64_t cols = schedule.width_of(schedule.program.nodes[id].arguments[0]);
+    turns = std::max(turns, divide_up(cols, span_columns * warps * plan.cluster));
+  }
+  return turns * warps * summary_bytes;
+}
+
 std::int64_t kept_states(const Schedule& schedule, const Plan& plan, NodeId reduction) {
   return std::max<std::int64_t>(schedule.width_of(reduction), plan.threads_per_row / warp_size);
 }
@@ -71,10 +85,14 @@ int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
          threads_per_block(plan);
 }
 
+std::int64_t bytes_before_spans(const Schedule& schedule, const KernelPlan& plan) {
+  return column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan) +
+         order_bytes * most_maxima(schedule, plan);
+}
+
 std::int64_t dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan) {
   if (plan.in_slabs()) return plan.slabs.usual_bytes;
-  return column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan) +
-         order_bytes * most_maxima(schedule, plan) +
+  return bytes_before_spans(schedule, plan) + span_bytes(schedule, plan) +
          std::int64_t{plan.stashed_tiles} * stash_bytes_per_tile(schedule, plan);
 }
 
@@ -88,7 +106,7 @@ void require_room(const Schedule& schedule, const KernelPlan& plan, const Target
   reject("{}: {} take {} bytes of shared memory; an SM has {} for {}", schedule.program.name,
          schedule.kept.empty()
              ? "with these choices, a block's column sums"
-             : "the results that a block keeps of groups, selections and scatters",
+             : "the results that a block keeps of groups, selections, scatters and transforms",
          dynamic_shared_bytes(schedule, plan), target.shared_bytes_per_sm,
          counted(plan.blocks_per_sm, "block"));
 }

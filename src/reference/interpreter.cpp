@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <limits>
 #include <map>
 #include <utility>
 
 #include "ir/traversal.hpp"
+#include "reference/draw.hpp"
 #include "reference/selection.hpp"
 #include "support/arithmetic.hpp"
 #include "support/elements.hpp"
@@ -152,6 +154,7 @@ class Interpreter {
   }
 
   void start_row(std::int64_t row, bool (*is_wanted)(const Node&)) {
+    row_number_ = row;
     for (std::size_t i = 0; i < row_data_.size(); ++i) row_data_[i] = binding_.row_data(i, row);
     for (NodeId id = 0; id < values_.size(); ++id) {
       const Node& node = program_.nodes[id];
@@ -220,10 +223,69 @@ class Interpreter {
       }
     } else if (const auto* top = std::get_if<action::Top>(&node.action)) {
       row = top_columns(first, *top, top->by ? top->by->at(cols) : std::ssize(first));
+    } else if (const auto* transform = std::get_if<action::Hadamard>(&node.action)) {
+      row = transformed(first, transform->by ? transform->by->at(cols) : width);
     } else {
       row = scattered(first, row_of(node.arguments[1]), width);
     }
     return row;
+  }
+
+  static Row transformed(Row row, std::size_t group) {
+    for (std::size_t distance = 1; distance < group; distance *= 2) {
+      for (std::size_t i = 0; i < row.size(); ++i) {
+        if ((i & distance) != 0) continue;
+        const Estimate sum = apply(Function::add, {row[i], row.at(i + distance)});
+        row[i + distance] = std::exchange(row[i], sum) - row[i + distance];
+      }
+    }
+    return row;
+  }
+
+  // An input keeps all of its 64 bits here, as seeds have them.
+  std::int64_t bits_of(NodeId id) const {
+    const Node& node = program_.nodes[id];
+    if (!node.is<action::Input>() || !node.arguments.empty()) {
+      if (use_ == Use::storing && !values_[id].has_all_digits()) {
+        reject(
+            "{}: the interpreter works out seeds and offsets only below 2^53, but one is {:g}; "
+            "pass it as an input of its own",
+            program_.name, values_[id].value);
+      }
+      return to_i64(values_[id].value);
+    }
+    const std::size_t operand = node.as<action::Input>().operand;
+    const BoundOperand& bound = binding_.operands()[operand];
+    if (bound.operand->is_number()) return bound.integer;
+    std::int64_t bits = to_i64(values_[id].value);
+    if (bound.dtype == DType::i64) std::memcpy(&bits, row_data_[operand], sizeof bits);
+    return bits;
+  }
+
+  // What follows from a seed that is not known to the bit has no bound.
+  Estimate unless_unknown(Estimate found, std::span<const NodeId> seeds) const {
+    for (const NodeId id : seeds) {
+      const bool is_exact = program_.nodes[id].is<action::Input>() || values_[id].has_all_digits();
+      if (values_[id].error > 0 || !is_exact) found.error = infinity;
+    }
+    return found;
+  }
+
+  Estimate uniform(const Node& call) const {
+    const Random random{bits_of(call.arguments[0]), bits_of(call.arguments[1])};
+    return unless_unknown({random.uniform(to_i64(values_[call.arguments[2]].value))},
+                          std::span(call.arguments).first(2));
+  }
+
+  Estimate draw(const Node& node) {
+    using enum action::Draw::Argument;
+    const std::vector<NodeId>& ids = node.arguments;
+    const DrawFilters filters{values_[ids[temperature]], values_[ids[top_k]], values_[ids[top_p]],
+                              values_[ids[min_p]], node.as<action::Draw>().is_joint};
+    if (!node.as<action::Draw>().is_random) return last_kept(row_of(ids[logits]), filters);
+    const Random random{bits_of(ids[seed]), bits_of(ids[offset])};
+    return unless_unknown(drawn_column(row_of(ids[logits]), filters, random),
+                          std::span(ids).subspan(seed));
   }
 
   static Row scattered(const Row& values, const Row& columns, std::int64_t width) {
@@ -257,8 +319,11 @@ class Interpreter {
               return Estimate{static_cast<double>(count.of.at(binding_.cols()))};
             },
             [&](action::ColumnIndex) { return Estimate{static_cast<double>(column)}; },
+            [&](action::RowNumber) { return Estimate{static_cast<double>(row_number_)}; },
+            [&](action::Draw) { return draw(node); },
             [&](action::SumRows) { return sums_[id].sum(); },
             [&](action::Apply call) {
+              if (call.function == Function::uniform) return uniform(node);
               if (call.function->typing == Typing::integral) require_exact(node);
               return apply(call.function, {argument(0), argument(1), argument(2)}, node.type);
             },
@@ -318,6 +383,7 @@ class Interpreter {
   std::vector<Summation> sums_;
   std::map<std::size_t, std::vector<Summation>> column_sums_;  // by operand
   std::vector<std::byte*> row_data_;
+  std::int64_t row_number_ = 0;
 };
 
 // Covers what the bounds do not model, such as the order of a particular plan's additions.

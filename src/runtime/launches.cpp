@@ -52,6 +52,7 @@ Launches::Launches(const Binding& binding, const KernelPlan& plan,
     parameters_[i + 1] = const_cast<void*>(parameter);
   }
   auto last = parameters_.begin() + operands.size() + 1;
+  if (plan.numbers_rows) *last++ = &numbers_;
   if (plan.in_slabs()) *last++ = &slabs_;
   std::ranges::remove_copy(extras, last, nullptr);
 }
@@ -90,6 +91,7 @@ bool Launches::next() {
     rows_.inner[level - 1] = divisor_parameter(length_along(levels_[level]));
     rows_.count *= rows_.inner[level - 1].size;
   }
+  if (plan_.numbers_rows) number_rows();
   blocks_ = (rows_.count + plan_.rows_per_block - 1) / plan_.rows_per_block * plan_.cluster;
   if (plan_.in_slabs() && rows_.count > 0) {
     panel_bytes_ = cut_into_slabs(binding_, plan_, rows_, tensors_, slabs_);
@@ -119,6 +121,18 @@ void Launches::move_tensors() {
       offset += cursors_[axis].start * binding_.axes()[axis].strides[i];
     }
     tensors_[i].tensor.data = operands[i].data + offset * operands[i].element_bytes;
+  }
+}
+
+void Launches::number_rows() {
+  numbers_ = {};
+  std::int64_t stride = 1;
+  for (std::size_t axis = binding_.axes().size(); axis-- > 0;) {
+    numbers_.first += cursors_[axis].start * stride;
+    for (std::size_t level = 0; level < level_count_; ++level) {
+      if (levels_[level] == axis) numbers_.strides[level] = stride;
+    }
+    stride *= binding_.axes()[axis].size;
   }
 }
 

@@ -45,6 +45,7 @@ class Launches {
   void choose_levels();
   bool advance();
   void move_tensors();
+  void number_rows();
   std::uint32_t length_along(std::size_t axis) const;
 
   const Binding& binding_;
@@ -58,6 +59,7 @@ class Launches {
   std::uint32_t panel_bytes_ = 0;
   RowsParameter rows_{};
   SlabsParameter slabs_;
+  RowNumbersParameter numbers_;
   std::array<TableParameter, max_operands> tensors_;
   std::array<void*, max_operands + 5> parameters_;
 };

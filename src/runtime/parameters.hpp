@@ -36,6 +36,11 @@ struct TensorParameter {
   std::array<std::int64_t, max_row_levels + 1> strides;  // of each level, and then of the columns
 };
 
+struct RowNumbersParameter {
+  std::int64_t first;
+  std::array<std::int64_t, max_row_levels> strides;
+};
+
 struct TableParameter {
   std::int64_t entries;
   std::int64_t entry_stride;

@@ -222,6 +222,10 @@ class Lowering {
       if (top.by) top.by = Size(top.by->at(cols_));
       return p_.add(top, arguments, Size(node.width.at(cols_)));
     }
+    if (node.is<action::Hadamard>()) {
+      const Size group = node.as<action::Hadamard>().by.value_or(node.width);
+      return p_.add(action::Hadamard{Size(group.at(cols_))}, arguments);
+    }
     return p_.add(node.action, arguments, Size(node.width.at(cols_)));
   }
 
@@ -255,28 +259,26 @@ class Lowering {
       reject("{}: its slices overlap in so many ways that they take more than {} steps",
              program_.name, most_nodes);
     }
-    const Value value = std::visit(
-        Overloaded{[&](action::Input) { return input(id, window); },
-                   [&](action::ColumnIndex) { return columns(window); },
-                   [&](action::Broadcast) { return at(node.arguments[0], window); },
-                   [&](action::Guard) { return guarded(node, window); },
-                   [&](action::Slice place) {
-                     const auto [start, step, repeat] = window.part;
-                     return at(node.arguments[0],
-                               window.with({place.start.at(cols_) + place.step * start,
-                                            place.step * step, repeat}));
-                   },
-                   [&](const action::Join&) { return joined(node, window); },
-                   [&](action::Repeat) { return repeated(node, window); },
-                   [&](action::Pick) { return picked(node, window); },
-                   [&](action::Top) { return fetch(id, 0, window); },
-                   [&](action::Scatter) {
-                     const bool is_whole = window.part == Part{} && window.count == width_of(id);
-                     return is_whole ? of_row(id) : fetch(id, 0, window);
-                   },
-                   [&](action::Component) { return of_groups(node, window); },
-                   [&](const auto&) { return elementwise(node, window); }},
-        node.action);
+    const Value value =
+        std::visit(Overloaded{[&](action::Input) { return input(id, window); },
+                              [&](action::ColumnIndex) { return columns(window); },
+                              [&](action::Broadcast) { return at(node.arguments[0], window); },
+                              [&](action::Guard) { return guarded(node, window); },
+                              [&](action::Slice place) {
+                                const auto [start, step, repeat] = window.part;
+                                return at(node.arguments[0],
+                                          window.with({place.start.at(cols_) + place.step * start,
+                                                       place.step * step, repeat}));
+                              },
+                              [&](const action::Join&) { return joined(node, window); },
+                              [&](action::Repeat) { return repeated(node, window); },
+                              [&](action::Pick) { return picked(node, window); },
+                              [&](action::Top) { return fetch(id, 0, window); },
+                              [&](action::Scatter) { return kept_row(id, window); },
+                              [&](const action::Hadamard&) { return kept_row(id, window); },
+                              [&](action::Component) { return of_groups(node, window); },
+                              [&](const auto&) { return elementwise(node, window); }},
+                   node.action);
     if (varies_by_column(value.axes()) && !value.node().is_kept()) p_.inherit(value, node);
     return at_.emplace(std::pair(id, window), value).first->second;
   }
@@ -407,6 +409,11 @@ class Lowering {
     return gather(whole(pick.arguments[0]), at(pick.arguments[1], window));
   }
 
+  Value kept_row(NodeId id, const Window& window) {
+    const bool is_whole = window.part == Part{} && window.count == width_of(id);
+    return is_whole ? of_row(id) : fetch(id, 0, window);
+  }
+
   Value fetch(NodeId kept, std::size_t component, const Window& window) {
     return p_.add(action::Fetch{component, window.part}, {of_row(kept)}, Size(window.count));
   }
@@ -454,8 +461,9 @@ class Lowering {
   const std::vector<Node>& nodes_ = program_.nodes;
   std::int64_t cols_;
   Seams seams_;
-  // A selection decides how many threads a row has, and those may not suit a group.
-  const bool may_shuffle_ = nodes_of<action::Top>(program_).empty();
+  // A selection or a draw decides how many threads a row has, and those may not suit a group.
+  const bool may_shuffle_ =
+      nodes_of<action::Top>(program_).empty() && nodes_of<action::Draw>(program_).empty();
   ProgramBuilder p_{program_.name, program_.operands};
   const Value gap_ = p_.constant(0);
   std::map<NodeId, Value> of_row_;

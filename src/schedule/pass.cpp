@@ -10,7 +10,7 @@ namespace rowjit::detail {
 std::vector<NodeId> row_operands(const Node& node) {
   std::vector<NodeId> operands = node.arguments;
   if (node.is<action::Reduce>()) operands.resize(node.as<action::Reduce>().operands());
-  if (node.is<action::Pick>()) operands.resize(1);
+  if (node.is<action::Pick>() || node.is<action::Draw>()) operands.resize(1);
   return operands;
 }
 

@@ -29,7 +29,7 @@ struct Pass {
   Reads reads;  // of the body and of those
 };
 
-// The operands of a reduction, a selection or a scatter, or what a pick picks from.
+// The operands of a reduction, a selection or a scatter, or what a pick or a draw chooses from.
 std::vector<NodeId> row_operands(const Node& node);
 
 }  // namespace rowjit::detail

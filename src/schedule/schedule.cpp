@@ -23,10 +23,10 @@ void keep_products_apart(Program& program) {
   const auto is_sign = [&](NodeId id) { return program.nodes[id].calls(Function::sign); };
   for (NodeId id = program.nodes.size(); id-- > 0;) {
     Node& node = program.nodes[id];
-    const bool compares =
-        node.is<action::Reduce>()
-            ? node.reduction()->gives != ReductionInfo::Gives::total
-            : node.is<action::Pick>() || node.is<action::Top>() || is_compared[id];
+    const bool compares = node.is<action::Reduce>()
+                              ? node.reduction()->gives != ReductionInfo::Gives::total
+                              : node.is<action::Pick>() || node.is<action::Top>() ||
+                                    node.is<action::Draw>() || is_compared[id];
     for (const NodeId argument : node.arguments) {
       if (compares && varies_by_column(program.nodes[argument].axes)) is_compared[argument] = true;
     }
@@ -42,6 +42,7 @@ class Scheduler {
 
   void schedule() {
     find_inner_passes();
+    schedule_.draws = nodes_of<action::Draw>(program_);
     for (int number = 1; number <= reduction_depth(program_); ++number) add_stage(number);
     schedule_sums();
     add_epilogue();
@@ -57,7 +58,9 @@ class Scheduler {
     std::vector<std::size_t> steps(program_.nodes.size(), 1);
     for (NodeId id = 0; id < program_.nodes.size(); ++id) {
       const Node& node = program_.nodes[id];
-      if (!node.is<action::Pick>() && !node.is_local() && !node.is_kept()) continue;
+      if (!node.is<action::Pick>() && !node.is<action::Draw>() && !node.is_local() &&
+          !node.is_kept())
+        continue;
       const Pass& pass = schedule_.inner_passes[id] = Pass(program_, row_operands(node));
       if (!node.is<action::Pick>()) continue;
       for (const NodeId each : pass.body) steps[id] += steps[each];
@@ -76,10 +79,29 @@ class Scheduler {
     return found != sweeps.end() ? *found : sweeps.emplace_back();
   }
 
+  // A cluster leaves a selection's winners to its first block. Beside a draw, which needs all of
+  // its blocks, a selection therefore comes last, unless more than outputs wait for it.
+  int stage_of(NodeId kept) const {
+    const std::vector<Node>& nodes = program_.nodes;
+    if (schedule_.draws.empty() || !nodes[kept].is<action::Top>()) return nodes[kept].stage;
+    std::vector<bool> follows(nodes.size());
+    follows[kept] = true;
+    for (NodeId id = kept + 1; id < nodes.size(); ++id) {
+      follows[id] = std::ranges::any_of(nodes[id].arguments,
+                                        [&](NodeId each) -> bool { return follows[each]; });
+      if (follows[id] && (nodes[id].ends_stage() || !varies_by_column(nodes[id].axes)))
+        return nodes[kept].stage;
+    }
+    return reduction_depth(program_);
+  }
+
   void add_stage(int number) {
     Stage& stage = schedule_.stages.emplace_back();
-    stage.kept = nodes_where(
-        program_, [&](const Node& node) { return node.is_kept() && node.stage == number; });
+    for (NodeId id = 0; id < program_.nodes.size(); ++id) {
+      const Node& node = program_.nodes[id];
+      if (node.is_kept() && stage_of(id) == number) stage.kept.push_back(id);
+      if (node.is<action::Draw>() && node.stage == number) stage.draws.push_back(id);
+    }
     std::ranges::copy(stage.kept, std::back_inserter(schedule_.kept));
     stage.reductions = nodes_where(
         program_, [&](const Node& node) { return node.reduces_row() && node.stage == number; });
@@ -136,6 +158,7 @@ class Scheduler {
         take(schedule_.inner_passes.at(id)).nodes.push_back(id);
     }
 
+    for (const NodeId id : schedule_.draws) take(schedule_.inner_passes.at(id));
     if (domains_.empty()) domains_.emplace(schedule_.cols, Domain{schedule_.cols});
     for (auto& [cols, domain] : domains_) {
       domain.reads = Pass(program_, results_[cols]).reads;
@@ -206,7 +229,10 @@ SumCounts sum_counts_of(const Program& program) {
 }
 
 Schedule::Schedule(Program original, std::int64_t cols, ColumnSums summing)
-    : cols(cols), sums(sum_counts_of(original)), is_plain(detail::is_plain(original)) {
+    : cols(cols),
+      sums(sum_counts_of(original)),
+      is_plain(detail::is_plain(original)),
+      numbers_rows(!nodes_of<action::RowNumber>(original).empty()) {
   if (summing == ColumnSums::left_out) sums = {sums.early, sums.late};
   keep_products_apart(original);
   program = is_plain ? std::move(original) : lower(original, cols);

@@ -30,7 +30,8 @@ struct Sweep {
 struct Stage {
   std::vector<Sweep> sweeps;
   std::vector<NodeId> reductions;  // whose states the exchange carries
-  std::vector<NodeId> kept;        // found after it, one by one
+  std::vector<NodeId> draws;       // made after it, one by one
+  std::vector<NodeId> kept;        // found after those, one by one
 };
 
 // All the work on rows of one width. A thread has the same columns throughout.
@@ -71,6 +72,8 @@ struct Schedule {
   bool is_plain;    // as the function of that name says; then nothing needs lowering
   Program program;  // lowered
 
+  bool numbers_rows;
+
   std::int64_t width_of(NodeId id) const { return program.nodes[id].width.at(cols); }
   std::int64_t row_length(std::size_t operand) const { return program.width_of(operand).at(cols); }
 
@@ -87,7 +90,7 @@ struct Schedule {
   const Domain* domain_of(NodeId id) const;
   const Domain* domain_of(const Pass& pass) const { return domain_of(pass.results.front()); }
 
-  // How each pick, local reduction and kept node gets its operands.
+  // How each pick, draw, local reduction and kept node gets its operands.
   std::map<NodeId, Pass> inner_passes;
 
   // Whether any element is needed again after an exchange.
@@ -98,6 +101,7 @@ struct Schedule {
   std::vector<NodeId> reread_matrices;  // those that more than one pass reads
   std::vector<NodeId> row_inputs;       // loaded once, before the first pass
   std::vector<NodeId> kept;             // of all stages
+  std::vector<NodeId> draws;
 
   // Picks of one column
 

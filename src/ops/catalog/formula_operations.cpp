@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ir/gradients.hpp"
+#include "ir/traversal.hpp"
 #include "ir/values.hpp"
 #include "lang/counts.hpp"
 #include "lang/evaluator.hpp"
@@ -291,6 +292,8 @@ FormulaOperations::FormulaOperations(std::string_view text, const std::string& n
   backward = {{name + "_backward", "the gradients of a formula", inputs},
               [this](ProgramBuilder& p) { define_backward(*this, p); }};
   forward.formula = backward.formula = this;
+  if (!nodes_of<action::RowNumber>(trial.so_far()).empty())
+    forward.averaging = backward.averaging = inputs.front().name;
   forward.formula_id = id;
   backward.formula_id = id + "_backward";
 
