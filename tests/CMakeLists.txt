@@ -128,7 +128,7 @@ endif()
 # The same cases run on the emulator and on the GPU.
 
 set(kernel_topics operations plans layouts numbers gradients sums formulas fused selection
-                  invariance targets range functions axes parts widths slabs few_rows rotary
+                  invariance targets range functions axes parts widths slabs few_rows rotary sampling hadamard
                   serving)
 list(TRANSFORM kernel_topics REPLACE ".+" "kernels/\\0_test.cpp" OUTPUT_VARIABLE kernel_sources)
 add_library(kernel_cases OBJECT kernels/harness.cpp ${kernel_sources})

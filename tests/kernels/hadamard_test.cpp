@@ -1,0 +1,45 @@
+// The Hadamard transform as a node of formulas. compute-sanitizer runs over these too.
+#include <bit>
+
+#include "kernels/harness.hpp"
+
+namespace rowjit::testing {
+namespace {
+
+TEST_CASE("a transform in every kind of plan", "[hadamard]") {
+  const Formula whole("in x[rows, cols]\nout y = hadamard(x)");
+  Case test{whole.op(), {}, DType::bf16};
+  SECTION("within a vector") { test.shape = {70, 4}; }
+  SECTION("several rows to a warp") { test.shape = {21, 128}; }
+  SECTION("the longest row, in place") {
+    test.shape = {2, 32768};
+    test.in_place = {{"y", "x"}};
+  }
+  SECTION("an element at a time") {
+    test.shape = {3, 512};
+    test.layouts["x"].offset = 1;
+  }
+  run(test);
+}
+
+TEST_CASE("a column of the identity becomes one of Sylvester's matrix", "[hadamard]") {
+  const Formula whole("in x[rows, cols]\nout y = hadamard(x)");
+  const Outcome outcome =
+      run({.op = whole.op(), .shape = {1, 1024}, .values = {{"x", one_among(0, 0x2b5, 32)}}});
+  for (unsigned i = 0; i < 1024; ++i)
+    REQUIRE(outcome["y"][i] == (std::popcount(i & 0x2b5) % 2 == 0 ? 1 : -1));
+}
+
+TEST_CASE("a transform of groups fuses with a norm and with quantization", "[hadamard]") {
+  const Formula fused(R"(in x[rows, cols], weight[cols]
+                         h = hadamard(x * rsqrt(mean(x * x)) * weight, by=256)
+                         out scale: f32 = max(abs(h), by=128) / 448
+                         out y: e4m3 = h / scale
+                         out swapped = concat(h[64:], h[:64]))");
+  run({.op = GENERATE_REF(fused.op(), fused.backward_op()),
+       .shape = {5, 768},
+       .allows_ties = true});
+}
+
+}  // namespace
+}  // namespace rowjit::testing
