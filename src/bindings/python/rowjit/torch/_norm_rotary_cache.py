@@ -63,8 +63,8 @@ def norm_rotary_cache(
 ) -> Tensor:
     """`qkv` with its query and key heads normalized and rotated. No gradient.
 
-    A head is normalized if its weight is given. `cos` and `sin` have a row for each position. Each
-    token's keys and values also go to its `slot` of the caches, divided by any scale.
+    They are normalized only if the weights are given. `cos` and `sin` have a row for each
+    position. A token's keys and values also go to its `slot` of the caches, divided by any scale.
     """
     heads = _by_head(qkv, q_heads + 2 * kv_heads)
     head, pairs = heads.shape[-1], columns_of(_NAME, "cos", cos)
