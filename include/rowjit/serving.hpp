@@ -3,12 +3,69 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "rowjit/calls.hpp"
 
 namespace rowjit {
 
 #pragma GCC visibility push(default)
+
+// A number for all rows, or a tensor with a value for each. A CUDA graph keeps a number as it was
+// captured, and reads a tensor in each replay.
+template <class Number>
+struct PerRow {
+  PerRow(Number number) : number(number) {}
+  PerRow(const ConstView& tensor) : tensor(tensor) {}
+  PerRow(const View& tensor) : tensor(tensor) {}
+
+  std::optional<Number> number{};
+  ConstView tensor{};
+};
+
+struct SampleOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  PerRow<float> temperature = 1;   // 0 takes the largest logit
+  PerRow<std::int64_t> top_k = 0;  // 0 keeps all
+  PerRow<float> top_p = 1;
+  PerRow<float> min_p = 0;
+  PerRow<std::int64_t> seed = 0;  // rows that share this and the offset share their noise
+  PerRow<std::int64_t> offset = 0;
+  bool joint = false;       // top-p measures the original probabilities, and not what top-k leaves
+  ConstView bias{};         // added to the logits
+  ConstView mask{};         // token j is bit j % 32 of the i32 word j / 32, and 0 bans it
+  ConstView request{};      // for each row, its row of the next two
+  ConstView counts{};       // how often each token is in a request's output
+  ConstView prompt_mask{};  // the tokens of its prompt, as bits like those of `mask`
+  PerRow<float> repetition_penalty = 1;
+  PerRow<float> frequency_penalty = 0;
+  PerRow<float> presence_penalty = 0;
+  View logprob{};  // receives the token's; this and the next three are of the raw logits
+  View rank{};
+  View top_tokens{};  // the length of its last axis is how many of the best it receives
+  View top_logprobs{};
+  View probabilities{};  // receives the distribution that the token is drawn from
+  Scratch scratch{};
+};
+
+// Draws a column of each row, or gives -1 if there is none to draw. With `probabilities`, `token`
+// may be left out.
+void sample(const ConstView& logits, const View& token, const SampleOptions& options = {});
+
+struct VerifyDraftOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  ConstView draft{};  // what the draft tokens were drawn from; without it, they were certain
+  PerRow<std::int64_t> seed = 0;  // for each sequence
+  PerRow<std::int64_t> offset = 0;
+  Scratch scratch{};
+};
+
+// `target` has probabilities, of shape (batch, steps + 1, cols), and `draft_tokens` is (batch,
+// steps). `tokens` receives the `accepted` ones of the draft, then one that was drawn, and then -1.
+void verify_draft(const ConstView& target, const ConstView& draft_tokens, const View& tokens,
+                  const View& accepted, const VerifyDraftOptions& options = {});
 
 struct QuantizeOptions {
   Stream stream = nullptr;
@@ -20,6 +77,22 @@ void quantize(const ConstView& x, const View& y, const Quantization& quantizatio
               const QuantizeOptions& options = {});
 void quantized_swiglu(const ConstView& gate, const ConstView& up, const View& y,
                       const Quantization& quantization, const SwigluOptions& options = {});
+
+struct HadamardOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  std::int64_t group = 0;  // the columns that are transformed together; 0 for the whole row
+  float scale = 1;         // multiplies the result
+  Scratch scratch{};
+};
+
+// Orthonormal. What is transformed together has a power of two of columns, up to 32,768.
+void hadamard(const ConstView& x, const View& y, const HadamardOptions& options = {});
+void hadamard_backward(const ConstView& dy, const View& dx, const HadamardOptions& options = {});
+
+// The options' scale must be 1.
+void quantized_hadamard(const ConstView& x, const View& y, const Quantization& quantization,
+                        const HadamardOptions& options = {});
 
 struct RouteOptions {
   Stream stream = nullptr;
@@ -54,6 +127,34 @@ struct CombineExpertsOptions {
 // elements. A negative slot adds nothing.
 void combine_experts(const ConstView& x, const ConstView& slot, const ConstView& weight,
                      const View& y, const CombineExpertsOptions& options = {});
+
+// The queries' heads come first, then the keys', and then as many of the values.
+struct PackedHeads {
+  std::int64_t q_heads = 0;
+  std::int64_t kv_heads = 0;
+};
+
+struct NormRotaryCacheOptions {
+  Stream stream = nullptr;
+  const Runtime* runtime = nullptr;
+  bool interleaved = false;  // pairs neighbours, and not the two halves
+  ConstView q_weight{};      // with this and k_weight, those heads get an RMS norm first
+  ConstView k_weight{};
+  float eps = 1e-6F;
+  float weight_offset = 0;
+  ConstView slot{};  // i32 or i64 for each token; one outside the caches writes nothing
+  View k_cache{};    // (..., kv_heads, cols), where the leading axes count the slots
+  View v_cache{};
+  ConstView k_scale{};  // f32, with no axes or one for each token; divides what k_cache gets
+  ConstView v_scale{};
+  Scratch scratch{};
+};
+
+// qkv and y are (tokens, heads, cols). cos and sin are (positions, pairs), and any columns of a
+// head after those pairs are not rotated. The heads of a cache must be evenly spaced throughout.
+void norm_rotary_cache(const ConstView& qkv, const ConstView& position, const ConstView& cos,
+                       const ConstView& sin, const View& y, const PackedHeads& heads,
+                       const NormRotaryCacheOptions& options = {});
 
 struct MergeAttentionOptions {
   Stream stream = nullptr;

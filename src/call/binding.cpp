@@ -49,7 +49,8 @@ class Binder {
     if (names_axes(operation_.operands.front())) take_named_axes();
     std::size_t index = 0;
     for (const Operand& operand : operation_.operands) {
-      if (given_.has(index) || operand.presence == Presence::required) bind_operand(operand, index);
+      if (given_.has(index) || operand.presence == Presence::required || operand.is_compiled)
+        bind_operand(operand, index);
       ++index;
     }
     merge_axes();
@@ -69,8 +70,9 @@ class Binder {
     BoundOperand& bound = binding_.operands_[binding_.operand_count_];
     if (operand.is_number()) {
       bound = bind_number(operation_, operand, given_[index]);
-      if (!is_required && is_default(bound)) return;
-      if (operand.is_compiled) take_compiled_number(index, bound.integer);
+      const bool is_absent = !is_required && is_default(bound);
+      if (operand.is_compiled) take_compiled_number(index, is_absent ? 0 : bound.integer);
+      if (is_absent) return;
       clear_strides();
     } else if (given_.has(index)) {
       bound = bind_tensor(index, tensor_in(operand, given_[index]));

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -30,6 +31,10 @@ class Given {
   void set(std::size_t operand, double number) { store(operand, number); }
   void set(std::size_t operand, std::int64_t number) { store(operand, number); }
   void set(std::size_t operand, bool is_on) { set(operand, std::int64_t{is_on}); }
+  template <class Number>
+  void set(std::size_t operand, const std::optional<Number>& number) {
+    if (number) set(operand, *number);
+  }
   void set_scratch(Scratch scratch) { scratch_ = scratch; }
 
   bool has(std::size_t operand) const { return (present_ >> operand & 1) != 0; }

@@ -67,7 +67,7 @@ struct Operation : OperationInfo {
   std::function<void(std::int64_t)> require_fit{};
 
   // Throws for a first compiled number that does not fit the row length, before any tensor's width
-  // is worked out from it. May be null.
+  // is worked out from it. An absent one is 0. May be null.
   void (*require_number_fit)(const Operation&, std::int64_t cols, std::int64_t number) = nullptr;
 
   // Throws if the operands of a call or a request do not suit each other or the row length. May be

@@ -32,6 +32,31 @@ std::string error_of(std::string_view op, ArgumentList arguments) {
   return "no error";
 }
 
+TEST_CASE("column-major scales do not make a call one across its rows") {
+  const Binding binding = bind_call("quantize", {{"x", at(0, {16, 256})},
+                                                 {"y", at(16384, {16, 256}, {}, DType::e4m3)},
+                                                 {"group_scale", at(32768, {16, 2}, {1, 16})}});
+  CHECK(!binding.strided().empty());
+  CHECK(!binding.across_axis());
+}
+
+TEST_CASE("several compiled numbers go from a call to its request, and back") {
+  const Operation& route = find_operation("route");
+  const auto signature = [&](int groups, int top_groups) {
+    return bind_call("route", {{"logits", at(0, {12})},
+                               {"k", 2},
+                               {"groups", groups},
+                               {"top_groups", top_groups},
+                               {"weights", at(64, {2})},
+                               {"experts", at(128, {2}, {}, DType::i64)}})
+        .signature();
+  };
+  CHECK(signature(4, 3) != signature(4, 2));
+  CHECK(route.options(signature(4, 3)).at("top_groups") == "3");
+  for (const Signature& each : {signature(4, 3), signature(0, 0)})
+    CHECK(route.signature(DType::f32, route.options(each)) == each);
+}
+
 TEST_CASE("a mask and the inputs that rows may share broadcast") {
   const auto offset_of_row_4 = [](const char* name, const Dims& shape) {
     const Binding binding = bind_call(

@@ -47,7 +47,7 @@ def test_explain_reports_invariance_from_the_environment(cli, is_invariant):
 
 def test_ops(cli):
     names = re.findall(r"^(\w+):", cli("ops"), re.MULTILINE)
-    assert len(names) == len(set(names)) == 40
+    assert len(names) == len(set(names)) == 52
     assert {"softmax", "layer_norm", "cross_entropy"} < set(names)
     assert "(default -100)" in cli("ops", "cross_entropy")
 

@@ -176,6 +176,75 @@ TEST_CASE("a norm's scale takes a floor and a power of two, unless it is static"
       containing("floor is for a scale that is fitted"));
 }
 
+TEST_CASE("a Hadamard transform has a power of two of columns", "[serving]") {
+  const Case test{
+      .op = "hadamard", .shape = {1, 8}, .values = {{"x", by_column({1, 2, 3, 4, 0, 0, 0, 1})}}};
+  check_near(run(with_numbers(test, {{"group", 4}, {"scale", 2}}))["y"],
+             {10, -2, -4, 0, 1, -1, -1, 1});
+  run(with_numbers({"quantized_hadamard", {3, 384}, DType::bf16, {{"group_scale", "true"}}},
+                   {{"group", 128}}));
+
+  for (const std::int64_t cols : {12, 65536})
+    CHECK_THROWS_WITH(plan_of({"hadamard", cols}), containing("a power of two, up to 32768"));
+  for (const char* group : {"6", "8"}) {
+    CHECK_THROWS_WITH(plan_of({"quantized_hadamard", 12, DType::f32, {{"group", group}}}),
+                      containing("a power of two that divides the row's 12 columns"));
+  }
+  float row[12]{};
+  const View x{row, DType::f32, {12}};
+  CHECK_THROWS_WITH(interpret("hadamard", {{"x", x}, {"y", x}}),
+                    containing("a row has 12 columns"));
+}
+
+TEST_CASE("a packed projection is normalized, rotated and cached in place", "[serving]") {
+  const Case test{.op = "norm_rotary_cache",
+                  .shape = {128},
+                  .dtype = DType::bf16,
+                  .options = {{"q_weight", "true"},
+                              {"cos", "f32"},
+                              {"sin", "f32"},
+                              {"k_cache", "e4m3"},
+                              {"k_scale", "true"}},
+                  .values = {{"position", by_row({4, 0, 2})}, {"slot", by_row({3, 0, 1})}},
+                  .in_place = {{"y", "qkv"}},
+                  .axes = {{"tokens", 3}, {"heads", 7}, {"positions", 5}, {"entries", 8}}};
+  CHECK(run(with_numbers(test, {{"q_heads", 3}, {"kv_heads", 2}, {"weight_offset", 1}}))
+            .plan.vector_width == 8);
+}
+
+TEST_CASE("only queries and keys turn, and a padding token leaves the caches alone", "[serving]") {
+  // The last slot, times the two heads, would wrap around to the first entry.
+  const std::vector<double> slots{1, -1, 3, -0x1p63};
+  const Values heads = [](std::int64_t row, std::int64_t column) {
+    return row >= 5 ? nan : Row{1, 0, 0, 0, 0, 0, 2, 3}.at(column) * static_cast<double>(row + 1);
+  };
+  Case test{.op = "norm_rotary_cache",
+            .shape = {8},
+            .options = {{"v_scale", "true"}},
+            .values = {{"qkv", heads},
+                       {"position", all(0)},
+                       {"cos", all(0)},
+                       {"sin", all(1)},
+                       {"slot", by_row(slots)},
+                       {"v_scale", all(0.5)}},
+            .axes = {{"tokens", 4}, {"heads", 5}, {"positions", 1}, {"entries", 6}}};
+  const Numbers numbers{{"q_heads", 1}, {"kv_heads", 2}, {"unrotated", 2}, {"interleaved", 1}};
+  const auto row_of = [](const Row& all, std::ptrdiff_t row) {
+    return Row(all.begin() + 8 * row, all.begin() + 8 * (row + 1));
+  };
+  const Outcome outcome = run_unchecked(with_numbers(test, numbers));
+  CHECK(row_of(outcome["y"], 0) == Row{0, 1, 0, 0, 0, 0, 2, 3});
+  CHECK(row_of(outcome["y"], 3) == Row{4, 0, 0, 0, 0, 0, 8, 12});
+  CHECK(row_of(outcome["k_cache"], 3) == Row{0, 3, 0, 0, 0, 0, 6, 9});
+  CHECK(row_of(outcome["v_cache"], 2) == Row{8, 0, 0, 0, 0, 0, 16, 24});
+
+  // An entry that nothing wrote holds NaN, so here the padding tokens must not.
+  test.values["qkv"] = all(1);
+  const Outcome of_ones = run_unchecked(with_numbers(test, numbers));
+  for (const char* cache : {"k_cache", "v_cache"})
+    CHECK(std::ranges::count_if(of_ones[cache], [](double x) { return !std::isnan(x); }) == 2 * 8);
+}
+
 TEST_CASE("merging attention passes over an empty side", "[serving]") {
   const bool is_base2 = GENERATE(false, true);
   const auto log = [&](double x) { return is_base2 ? std::log2(x) : std::log(x); };

@@ -66,6 +66,18 @@ struct Call {
     return true;
   }
 
+  template <class Number>
+  bool set(PerRow<Number>& target, const std::string& name) {
+    if (Number number{}; set(number, name)) {
+      target = number;
+    } else if (ConstView tensor; set(tensor, "row_" + name)) {
+      target = tensor;
+    } else {
+      return false;
+    }
+    return true;
+  }
+
   template <class... Members>
   void set_members(const std::string& options, NameList names, Members&... members) {
     const auto set_next = [&](auto& member) {
@@ -117,7 +129,15 @@ OPTIONS(CrossEntropyOptions, ignore_index, class_weight, label_smoothing, z_loss
 OPTIONS(TokenLogprobOptions, ignore_index, temperature, stream, runtime, scratch);
 OPTIONS(DivergenceOptions, temperature, beta, stream, runtime, scratch);
 OPTIONS(TopkOptions, smallest, softmax, stream, runtime, unsorted, scratch);
+OPTIONS(SampleOptions, stream, runtime, temperature, top_k, top_p, min_p, seed, offset, joint, bias,
+        mask, request, counts, prompt_mask, repetition_penalty, frequency_penalty, presence_penalty,
+        logprob, rank, top_tokens, top_logprobs, probabilities, scratch);
+OPTIONS(VerifyDraftOptions, stream, runtime, draft, seed, offset, scratch);
 OPTIONS(QuantizeOptions, stream, runtime, scratch);
+OPTIONS(HadamardOptions, stream, runtime, group, scale, scratch);
+OPTIONS(PackedHeads, q_heads, kv_heads);
+OPTIONS(NormRotaryCacheOptions, stream, runtime, interleaved, q_weight, k_weight, eps,
+        weight_offset, slot, k_cache, v_cache, k_scale, v_scale, scratch);
 OPTIONS(RouteOptions, stream, runtime, bias, sigmoid, score_after, normalize, scale, groups,
         top_groups, group_max, valid, scratch);
 OPTIONS(CombineExpertsOptions, stream, runtime, scratch);
@@ -155,6 +175,18 @@ void call_topk_backward(Call& call) {
       arguments_for(topk_backward, call, NameList("probabilities, indices, dvalues, dx"));
   std::get<TopkOptions>(arguments).softmax = call.sample.tensors.contains("probabilities");
   std::apply(topk_backward, arguments);
+}
+
+// Its caches have an axis for the heads, which the operands have not.
+void call_norm_rotary_cache(Call& call) {
+  auto arguments = arguments_for(norm_rotary_cache, call, NameList("qkv, position, cos, sin, y"));
+  const std::int64_t kv_heads = std::get<PackedHeads>(arguments).kv_heads;
+  auto& options = std::get<NormRotaryCacheOptions>(arguments);
+  for (View* cache : {&options.k_cache, &options.v_cache}) {
+    if (cache->data != nullptr)
+      cache->shape = {cache->shape[0] / kv_heads, kv_heads, cache->shape[1]};
+  }
+  std::apply(norm_rotary_cache, arguments);
 }
 
 // Null for an operation that goes only by name.
@@ -199,8 +231,14 @@ const std::map<std::string, void (*)(Call&)> typed_calls{
     TYPED_CALL(js_divergence_backward, x, other, dy, dx, dother),
     TYPED_CALL(topk, x, values, indices),
     {"topk_backward", call_topk_backward},
+    TYPED_CALL(sample, logits, token),
+    TYPED_CALL(verify_draft, target, draft_tokens, tokens, accepted),
     TYPED_CALL(quantize, x, y),
     TYPED_CALL(quantized_swiglu, gate, up, y),
+    TYPED_CALL(hadamard, x, y),
+    TYPED_CALL(hadamard_backward, dy, dx),
+    TYPED_CALL(quantized_hadamard, x, y),
+    {"norm_rotary_cache", call_norm_rotary_cache},
     TYPED_CALL(route, logits, weights, experts),
     TYPED_CALL(route_backward, logits, experts, dweights, dlogits),
     TYPED_CALL(combine_experts, x, slot, weight, y),
@@ -365,6 +403,37 @@ TEST_CASE("rotary is one launch for batch, tokens and heads, and needs whole pai
       request_for("rotary",
                   {{"x", x}, {"unrotated", 8}, {"cos", angles}, {"sin", angles}, {"y", x}}),
       no_whole_pairs);
+}
+
+TEST_CASE("norm_rotary_cache is one launch, and takes caches whose heads are evenly spaced") {
+  alignas(16) float memory[3][768]{};
+  const std::int64_t indices[2]{};
+  const View qkv{memory[0], DType::f32, {2, 7, 8}};
+  const ConstView angles{memory[1], DType::f32, {5, 4}};
+  const ConstView per_token{indices, DType::i64, {2}};
+  const auto call = [&](const Dims& shape, const Dims& strides, PackedHeads heads = {3, 2}) {
+    norm_rotary_cache(qkv, per_token, angles, angles, qkv, heads,
+                      {.slot = per_token, .k_cache = {memory[2], DType::f32, shape, strides}});
+  };
+  MockDriver& driver = mock_driver();
+  driver.compute_capability = 90;
+  driver.parameter_count = 0;
+  const int before = driver.launches;
+  call({3, 4, 2, 8}, {128, 32, 16, 1});
+  CHECK(driver.launches == before + 1);
+
+  CHECK_THROWS_WITH(call({3, 4, 2, 8}, {64, 8, 32, 1}), containing("must be evenly spaced"));
+  CHECK_THROWS_WITH(call({3, 2, 4, 8}, {}), containing("it must have (..., slots, 2, cols)"));
+  CHECK_THROWS_WITH(call({12, 2, 8}, {}, {4, 2}),
+                    "norm_rotary_cache: qkv has 7 heads, but q_heads + 2 * kv_heads is 8");
+  CHECK_THROWS_WITH(
+      norm_rotary_cache(qkv, per_token, angles, angles, qkv, {3, 2}, {.slot = per_token}),
+      "norm_rotary_cache: slot needs k_cache or v_cache");
+}
+
+TEST_CASE("a quantized Hadamard transform refuses the factor that it has no operand for") {
+  CHECK_THROWS_WITH(quantized_hadamard({}, {}, {}, {.scale = 2}),
+                    "quantized_hadamard: the option scale is for hadamard");
 }
 
 TEST_CASE("swiglu's backward may write over the halves of a packed projection") {

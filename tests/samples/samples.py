@@ -75,6 +75,11 @@ class Command:
         lines = _operand_lines(self.program, op)
         return {line.split()[1] for line in lines if re.match(r"out .*\(optional", line)}
 
+    def written_tables(self, op):
+        """The outputs that a caller brings, because a call writes only some of their rows."""
+        lines = _operand_lines(self.program, op)
+        return {line.split()[1] for line in lines if re.match(r"out .* by index", line)}
+
     def cols_to_give(self, sample):
         """The length of a row if no input tells it, as none of topk_backward does, or else None."""
         first = sample.outputs.get(self.first_operand(sample.op))
@@ -92,6 +97,10 @@ class Command:
             settings[name] = json.dumps(name in sample.outputs)
         if not default_dtypes:
             settings |= {name: tensor.dtype for name, tensor in sample.outputs.items()}
+        for name in self.written_tables(sample.op) & sample.outputs.keys():
+            np.save(self.folder / f"{name}.npy", np.zeros(sample.outputs[name].shape))
+            words.append(f"{name}={name}.npy")
+            settings[name] = sample.outputs[name].dtype
         if dtype := settings.pop(self.first_operand(sample.op), None):
             words.append(f"--dtype={dtype}")
         words += [f"--set={name}={value}" for name, value in settings.items()]

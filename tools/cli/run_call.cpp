@@ -126,6 +126,7 @@ void RunCall::describe_inputs() {
 
 // Each gradient that a backward takes may be optional, but with none it would give only zeros.
 void RunCall::require_gradient() const {
+  if (!info_.name.ends_with("_backward")) return;
   std::vector<std::string> missing;
   for (const Operand& operand : info_.operands) {
     if (operand.role == Role::output || operand.presence != Presence::usually_present ||
