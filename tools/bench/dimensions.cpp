@@ -75,6 +75,8 @@ Dimensions::Dimensions(const KernelChoice& choice)
     reads += input_at(program_, id) == &first ? 1 : 0;
   row_bytes_ *= std::max<std::int64_t>(reads, 1);
   find_indices();
+  if (choice.request.op == "norm_rotary_cache") size_packed_heads(choice);
+  if (is_draft()) size_draft();
   size_rows(choice.request.rows);
   size_tables();
 }
@@ -94,6 +96,35 @@ void Dimensions::find_indices() {
 
 void Dimensions::add_index(std::size_t table, NodeId index) {
   indices_[program_.operands[table].name].merge(integers_behind(program_, index));
+}
+
+// Without their numbers, they are those of Llama 3 8B.
+void Dimensions::size_packed_heads(const KernelChoice& choice) {
+  const auto count = [&](const std::string& name, std::int64_t usual) {
+    if (!choice.scalars.contains(name)) return usual;
+    const auto as_count = [](auto any) { return static_cast<std::int64_t>(any); };
+    return std::visit(as_count, choice.scalars.at(name));
+  };
+  const auto [queries, keys] =
+      packed_heads_.emplace(PackedHeads{count("q_heads", 32), count("kv_heads", 8)});
+  if (queries < 0 || keys < 1)
+    detail::reject("a benchmark needs q_heads of 0 or more, and kv_heads of 1 or more");
+  const std::int64_t heads = queries + 2 * keys;
+  if (sizes_.try_emplace("heads", heads).first->second != heads)
+    detail::reject("--axis makes heads {}, but q_heads + 2 * kv_heads is {}", sizes_["heads"],
+                   heads);
+}
+
+// The steps of a draft index its tables, and its tokens only their columns.
+void Dimensions::size_draft() {
+  sizes_.try_emplace("positions", winners_ + 1);
+  if (program_.has("draft")) sizes_.try_emplace("drafted", winners_);
+  for (auto& [table, inputs] : indices_) inputs.clear();
+}
+
+// A paged cache has an entry for each head of a slot.
+std::int64_t Dimensions::entries_per_index(const Operand& table) const {
+  return packed_heads_ && table.role == Role::output ? packed_heads_->keys : 1;
 }
 
 void Dimensions::size_rows(std::optional<std::int64_t> rows) {
@@ -132,7 +163,7 @@ void Dimensions::size_tables() {
     // With no input behind it, an index is a column, such as that of an argmax.
     if (indices_[table.name].empty()) size = std::max(size, cols_);
     for (const std::string& input : indices_[table.name]) {
-      const std::int64_t count = index_count(input);
+      const std::int64_t count = index_count(input) * entries_per_index(table);
       size = std::max(size, distinct.contains(input) ? count : std::min(count, shared_entries));
     }
   }
@@ -162,6 +193,7 @@ AxisSizes Dimensions::shrunk_to(std::int64_t rows) const {
     size = std::clamp(rows / product, size, sizes_.at(*axis));
     product *= size;
   }
+  if (packed_heads_) sizes["heads"] = sizes_.at("heads");
   return sizes;
 }
 
@@ -204,7 +236,8 @@ std::int64_t Dimensions::index_range(const Operand& input) const {
   std::int64_t range = 0;
   for (const auto& [table, inputs] : indices_) {
     if (!inputs.contains(input.name)) continue;
-    const std::int64_t entries = sizes_.at(indexed_axis(operand(table)));
+    const std::int64_t entries =
+        sizes_.at(indexed_axis(operand(table))) / entries_per_index(operand(table));
     range = range == 0 ? entries : std::min(range, entries);
   }
   return range;
@@ -246,9 +279,12 @@ std::int64_t Dimensions::bytes_touched(const Operand& tensor) const {
     if (columns == 0) return 0;
     if (detail::varies_by_column(tensor.extent)) shape.back() = columns;
   }
+  // One row of each is read in full.
+  if (is_table(tensor) && is_draft()) shape[*tensor.form->indexed] = 1;
   if (is_table(tensor) && !indices_.at(tensor.name).empty()) {
     std::int64_t chosen = 0;
-    for (const std::string& input : indices_.at(tensor.name)) chosen += index_count(input);
+    for (const std::string& input : indices_.at(tensor.name))
+      chosen += index_count(input) * entries_per_index(tensor);
     std::int64_t& entries = shape[*tensor.form->indexed];
     entries = std::min(entries, chosen);
   }

@@ -22,6 +22,13 @@ class Dimensions {
   std::int64_t rows() const { return rows_; }
   std::int64_t winners() const { return winners_; }
 
+  // How a packed projection's heads divide, if the operation takes one.
+  struct PackedHeads {
+    std::int64_t queries;
+    std::int64_t keys;
+  };
+  std::optional<PackedHeads> packed_heads() const { return packed_heads_; }
+
   // What each row reads of the first operand.
   std::int64_t row_bytes() const { return row_bytes_; }
 
@@ -56,10 +63,14 @@ class Dimensions {
   void find_indices();
   void add_index(std::size_t table, detail::NodeId index);
   void size_rows(std::optional<std::int64_t> rows);
+  void size_packed_heads(const KernelChoice& choice);
+  void size_draft();
+  bool is_draft() const { return !program_.is_formula && program_.name == "verify_draft"; }
   void size_tables();
   std::vector<std::string> axes_of(const Operand& operand) const;
   const Operand& operand(const std::string& name) const;
   std::int64_t index_count(const std::string& input) const;
+  std::int64_t entries_per_index(const Operand& table) const;
   std::int64_t columns_read(const Operand& input) const;
 
   detail::Program program_;
@@ -69,6 +80,7 @@ class Dimensions {
   std::int64_t row_bytes_ = 0;
   std::vector<std::string> row_axes_;
   AxisSizes sizes_;
+  std::optional<PackedHeads> packed_heads_;
   std::map<std::string, std::set<std::string>> indices_;  // the integer inputs of each table in use
   std::set<std::string> column_indices_;
 };

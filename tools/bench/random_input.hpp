@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cli/host_tensor.hpp"
+#include "ir/form.hpp"
 #include "support/elements.hpp"
 
 namespace rowjit::tools {
@@ -54,12 +55,16 @@ class RandomInput {
  private:
   double next() {
     const std::string_view name = operand_.name;
+    if (name == "counts") return between(0, 1) < 0.99 ? 0 : 2;
     if (detail::is_integer(dtype_)) return name == "length" ? column() + 1 : column();
     if (dtype_ == DType::boolean) return between(0, 1) < 0.5 ? 0 : 1;
     if (dtype_ == DType::i8) return between(-127, 127);
     if (name == "temperature" || name == "rstd" || name == "class_weight") return between(0.5, 2);
-    if (name == "static_scale") return between(0.02, 0.1);
-    if (name == "probabilities") return between(0, 1);
+    if (name == "static_scale" || name == "k_scale" || name == "v_scale") return between(0.02, 0.1);
+    if (name == "row_temperature" || name == "row_repetition_penalty") return between(0.5, 2);
+    if (name == "probabilities" || name == "row_top_p" || name == "row_min_p") return between(0, 1);
+    if (name == "draft" || (name == "target" && detail::is_table(operand_)))
+      return between(0, 2 / static_cast<double>(cols_));
     if (name == "merged_max") return between(4, 6);
     if (name == "sum" || name == "merged_sum" || name.starts_with("saved_sum"))
       return between(1, 100);

@@ -34,21 +34,22 @@ void complete_numbers(KernelChoice& choice, const std::vector<Operand>& operands
 }
 
 // The outputs whose rows can be checked one by one: none that a sum over rows goes into, as the
-// row count and the weight of an average do, and no table that rows may overwrite for each other.
+// row count and the weight of an average do, none that depends on the row's number, and no table
+// that rows may overwrite for each other.
 std::set<std::string> outputs_of_lone_rows(const Dimensions& dimensions) {
   const detail::Program& program = dimensions.program();
-  std::vector<bool> has_sum;
+  std::vector<bool> needs_batch;
   for (const detail::Node& node : program.nodes) {
-    has_sum.push_back(
-        node.is<detail::action::SumRows>() ||
-        std::ranges::any_of(node.arguments, [&](auto id) -> bool { return has_sum[id]; }));
+    needs_batch.push_back(
+        node.is<detail::action::SumRows>() || node.is<detail::action::RowNumber>() ||
+        std::ranges::any_of(node.arguments, [&](auto id) -> bool { return needs_batch[id]; }));
   }
   std::set<std::string> names;
   for (const detail::Output& output : program.outputs) {
     const Operand& operand = program.operands[output.operand];
     if (detail::is_summed(operand)) continue;
     if (output.index && !dimensions.has_distinct_indices(output)) continue;
-    if (!has_sum[output.value]) names.insert(operand.name);
+    if (!needs_batch[output.value]) names.insert(operand.name);
   }
   return names;
 }
@@ -104,6 +105,10 @@ Workload::Workload(const Gpu& gpu, const KernelChoice& choice, Use use)
     batches_ = 1 + static_cast<int>(std::clamp<std::int64_t>(calls, 4, most_calls));
   }
   const std::vector<Operand> operands = operands_of(request);
+  if (const auto heads = dimensions_.packed_heads()) {
+    choice_.scalars.emplace("q_heads", heads->queries);
+    choice_.scalars.emplace("kv_heads", heads->keys);
+  }
   complete_numbers(choice_, operands);
   for (const Operand& operand : operands) {
     if (!operand.is_number()) add_tensor(operand);
@@ -146,7 +151,8 @@ HostTensor Workload::pattern_for(const Tensor& input, std::int64_t count) const 
   if (const std::int64_t range = dimensions_.index_range(operand); range > 0)
     return random.indices(element_count(input.shape), range);
   const std::int64_t fresh = std::min(period, count);
-  if (!detail::is_integer(*operand.dtype) || !detail::varies_by_column(operand.extent))
+  if (!detail::is_integer(*operand.dtype) || !detail::varies_by_column(operand.extent) ||
+      operand.name == "counts")
     return random.values(fresh);
   if (operand.extent == Extent::per_winner)
     return random.winners(fresh / dimensions_.winners(), dimensions_.winners());
@@ -266,7 +272,9 @@ void Workload::verify_row(std::int64_t row, HostCopies& wholes,
 void Workload::require_match(const OutputCheck& result) const {
   // Inputs of 16 bits often tie, and what follows from a tie has no bound.
   const bool selects =
-      std::ranges::any_of(dimensions_.program().nodes, &detail::Node::is<detail::action::Top>);
+      std::ranges::any_of(dimensions_.program().nodes, [](const detail::Node& node) {
+        return node.is<detail::action::Top>() || node.is<detail::action::Draw>();
+      });
   if (2 * result.unjudged > result.elements && !selects) {
     detail::reject("{} cannot be checked: on random inputs, fp32 may make anything of most of {}",
                    op_name(request()), result.name);
