@@ -128,8 +128,8 @@ endif()
 # The same cases run on the emulator and on the GPU.
 
 set(kernel_topics operations plans layouts numbers gradients sums formulas fused selection
-                  invariance targets range functions axes parts widths slabs few_rows rotary sampling hadamard
-                  serving)
+                  invariance targets range functions axes parts widths slabs few_rows rotary
+                  sampling hadamard serving)
 list(TRANSFORM kernel_topics REPLACE ".+" "kernels/\\0_test.cpp" OUTPUT_VARIABLE kernel_sources)
 add_library(kernel_cases OBJECT kernels/harness.cpp ${kernel_sources})
 target_link_libraries(kernel_cases PUBLIC rowjit_testing)
@@ -174,14 +174,25 @@ foreach(example IN ITEMS inspect formula)
   rowjit_test(host.example.${example} example_${example})
 endforeach()
 
+# That example runs in cache-only mode, on the kernels that this leaves in the tests' cache.
+set(decode_manifest ${PROJECT_SOURCE_DIR}/docs/examples/decode_step.json)
+rowjit_test(compile.example.decode_step rowjit_cli precompile ${decode_manifest})
+set_tests_properties(compile.example.decode_step PROPERTIES FIXTURES_SETUP decode_kernels)
+
 find_path(ROWJIT_CUDA_CRT_DIR crt/host_defines.h HINTS ${ROWJIT_CUDA_INCLUDE_DIR})
 find_library(ROWJIT_CUDART cudart_static HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
 if(ROWJIT_CUDA_CRT_DIR AND ROWJIT_CUDART)
-  add_executable(example_softmax ../docs/examples/softmax.cpp)
-  target_link_libraries(example_softmax PRIVATE rowjit::rowjit rowjit_cuda_headers ${ROWJIT_CUDART} rt)
+  foreach(example IN ITEMS softmax decode_step)
+    add_executable(example_${example} ../docs/examples/${example}.cpp)
+    target_link_libraries(example_${example} PRIVATE rowjit::rowjit rowjit_cuda_headers ${ROWJIT_CUDART} rt)
+  endforeach()
   rowjit_test(gpu.example example_softmax)
+  rowjit_test(gpu.example.decode_step example_decode_step ${decode_manifest}
+              ${CMAKE_CURRENT_BINARY_DIR}/cache)
+  set_tests_properties(gpu.example.decode_step PROPERTIES FIXTURES_REQUIRED decode_kernels)
 else()
   rowjit_skipped_test(gpu.example "needs the CUDA runtime library")
+  rowjit_skipped_test(gpu.example.decode_step "needs the CUDA runtime library")
 endif()
 
 # A long test that starts last would leave the other cores idle.

@@ -17,4 +17,7 @@ find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   add_executable(softmax softmax.cpp)
   target_link_libraries(softmax PRIVATE rowjit::rowjit CUDA::cudart_static)
+
+  add_executable(decode_step decode_step.cpp)
+  target_link_libraries(decode_step PRIVATE rowjit::rowjit CUDA::cudart_static)
 endif()
