@@ -39,6 +39,9 @@ def call(sample, command, outputs):
     if command.cols_to_give(sample):
         dx = sample.outputs["dx"]
         outputs = {**outputs, "dx": (DTYPES[dx.dtype], dx.shape)}
+    for name in command.written_tables(sample.op) & sample.outputs.keys():
+        table = sample.outputs[name]
+        outputs = {**outputs, name: torch.zeros(table.shape).to(DEVICE, DTYPES[table.dtype])}
     return rj.operation(sample.op)(**inputs, **sample.numbers, **outputs)
 
 

@@ -35,7 +35,7 @@ def _pytorch_quantize(y: Tensor, options: dict[str, Any]) -> tuple[Tensor, Tenso
     if "power_of_two" in options:
         scale = scale.log2().ceil().exp2()
     values = (groups / scale).to(FP8).flatten(-2)
-    return values, scale[..., 0].T.contiguous() if "column_major" in options else scale
+    return values, scale[..., 0].T.contiguous().T if "column_major" in options else scale
 
 
 def _quantize(cols: int, options: dict[str, Any], tokens: int, device: str) -> Bound:

@@ -41,6 +41,11 @@ def _as_table(name: str, cache: Tensor, kv_heads: int, head: int) -> Tensor:
     return cache.view(-1, head)
 
 
+def _shared_if_single(scale: Tensor | None) -> Tensor | None:
+    """Checkpoints hold a cache's scale with one axis as often as with none."""
+    return scale[0] if isinstance(scale, Tensor) and scale.shape == (1,) else scale
+
+
 def norm_rotary_cache(
     qkv: Tensor,
     position: Tensor,
@@ -88,8 +93,8 @@ def norm_rotary_cache(
         "eps": eps,
         "weight_offset": weight_offset,
         "slot": slot,
-        "k_scale": k_scale,
-        "v_scale": v_scale,
+        "k_scale": _shared_if_single(k_scale),
+        "v_scale": _shared_if_single(v_scale),
         "y": heads if inplace else True,
     }
     for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
