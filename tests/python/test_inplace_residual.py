@@ -81,6 +81,14 @@ def test_a_trainable_weight_needs_no_grad():
     assert torch.equal(residual, expected)
 
 
+def test_vmap_is_refused():
+    def norm(x, residual):
+        return rj.rms_norm(x, (COLS,), residual=residual, inplace_residual=True)[0]
+
+    with pytest.raises(RuntimeError, match="Batching rule not implemented"):
+        torch.vmap(norm)(normal(), normal())
+
+
 def test_errors():
     x = normal()
     with pytest.raises(ValueError, match="layer_norm: residual is None"):

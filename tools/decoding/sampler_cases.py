@@ -70,7 +70,7 @@ def _pytorch_sample(logits: Tensor, filters: dict[str, Any]) -> Tensor:
 
 
 def _flashinfer_sample(logits: Tensor, top_k: int, top_p: float, call: int) -> Any:
-    """Its quickest calls: with plain numbers, and no temperature where that would cost a launch."""
+    """It gets plain numbers, which are quicker, and no temperature where that costs a launch."""
     sampling, noise = flashinfer().sampling, {"seed": 1, "offset": 1024 * call}
     if top_k > 0:
         return sampling.top_k_top_p_sampling_from_logits(logits, top_k, top_p, **noise)
