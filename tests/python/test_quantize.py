@@ -63,7 +63,8 @@ def test_fitted_scales(name, options):
     exact = reference(x.double()).unflatten(-1, (COLS // 128 if by_group else 1, -1))
     fitted = exact.abs().amax(-1).clamp(min=options.get("floor", 0)) / LARGEST[dtype]
     if "power_of_two" in options:
-        fitted = fitted.log2().ceil().exp2()
+        # A GPU divides by way of a reciprocal, which may land just above a power of two.
+        fitted = (fitted.log2() - 1e-9).ceil().exp2()
     assert scale.shape == (fitted.shape if by_group else x.shape[:-1])
     assert_near(scale.view(fitted.shape) / fitted, torch.ones_like(fitted), 1e-5)
     assert (values.dtype, values.requires_grad, residual) == (dtype, False, None)
