@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <random>
 
@@ -19,7 +20,28 @@ inline Request with_whole_pairs(Request request) {
   return request;
 }
 
-// Valid requests for every operation, with no pins. The same seed gives the same ones everywhere.
+// The nearest request that its operation takes.
+inline Request made_valid(Request request) {
+  // Not every target has the shared memory for a wider transform.
+  if (request.op.find("hadamard") != std::string::npos)
+    request.cols = static_cast<std::int64_t>(
+        std::bit_floor<std::uint64_t>(std::min<std::int64_t>(request.cols, 16384)));
+  return with_whole_pairs(request);
+}
+
+// Those that random tensors of one shape suit. The others need indices and parameters that fit each
+// other, which their own tests give them.
+inline std::vector<OperationInfo> swept_operations() {
+  std::vector<OperationInfo> swept = operations();
+  std::erase_if(swept, [](const OperationInfo& info) {
+    return detail::names_axes(info.operands.front()) || info.name == "sample" ||
+           info.name == "verify_draft";
+  });
+  return swept;
+}
+
+// Valid requests for every swept operation, with no pins. The same seed gives the same ones
+// everywhere.
 class RandomRequests {
  public:
   explicit RandomRequests(unsigned seed) : random_(seed) {}
@@ -40,8 +62,8 @@ class RandomRequests {
       const bool is_first = &operand == &info.operands.front();
       if (!is_first && operand.needs.empty()) choose_option(operand, request);
     }
-    if (info.name.starts_with("quantized")) choose_scale(request);
-    return with_whole_pairs(request);
+    if (info.name.starts_with("quantize")) choose_scale(request);
+    return made_valid(request);
   }
 
  private:
@@ -49,6 +71,8 @@ class RandomRequests {
     const bool is_optional = operand.presence != Presence::required;
     const std::vector<DType> dtypes = detail::valid_dtypes(operand);
     if (operand.is_compiled) {
+      // Groups must divide the row, and few random numbers do.
+      if (is_optional) return;
       const int most = static_cast<int>(std::min<std::int64_t>(request.cols, 1 << below(11)));
       request.options[operand.name] = std::to_string(1 + below(most));
     } else if (operand.is_number()) {
@@ -64,17 +88,21 @@ class RandomRequests {
     const std::array scales{"scale", "group_scale", "static_scale"};
     for (const char* scale : scales) request.options.erase(scale);
     request.options[scales.at(below(3))] = "true";
+    if (!request.options.contains("static_scale")) return;
+    for (const char* option : {"floor", "power_of_two"}) request.options.erase(option);
   }
 
   DType float_dtype() { return std::array{DType::f32, DType::f16, DType::bf16}[below(3)]; }
 
   std::mt19937 random_;
-  std::vector<OperationInfo> operations_ = operations();
+  std::vector<OperationInfo> operations_ = swept_operations();
 };
 
-// Top-k and groups of columns each need a certain number of threads.
+// Top-k, groups of columns and a Hadamard transform each need a certain number of threads.
 inline bool takes_any_pin(const Request& request) {
-  return !request.op.starts_with("topk") && !request.options.contains("group_scale");
+  return !request.op.starts_with("topk") && !request.op.starts_with("route") &&
+         request.op.find("hadamard") == std::string::npos &&
+         !request.options.contains("group_scale");
 }
 
 // The first lines of the source say what a kernel is.

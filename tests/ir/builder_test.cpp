@@ -69,9 +69,9 @@ TEST_CASE("the same value is made once") {
 }
 
 TEST_CASE("few built-in operations take more than one exchange") {
-  const std::set<std::string> with_two{"normalize_backward", "quantized_layer_norm",
-                                       "cross_entropy_merge", "js_divergence",
-                                       "js_divergence_backward"};
+  const std::set<std::string> with_two{
+      "normalize_backward",     "quantized_layer_norm", "cross_entropy_merge", "js_divergence",
+      "js_divergence_backward", "route_backward",       "quantized_hadamard"};
   for (const Operation& operation : built_in_operations()) {
     CAPTURE(operation.name);
     CHECK(operation.operands.size() <= max_operands);

@@ -52,16 +52,27 @@ TEST_CASE("every target compiles, and no default plan spills") {
   }
 }
 
+Request filtering_sampler(std::string arch) {
+  Request request{"sample", 128256, DType::f32, {{"top_k", "true"}, {"top_p", "true"}}, 1};
+  request.arch = std::move(arch);
+  return request;
+}
+
+TEST_CASE("the sampler compiles with clusters and without") {
+  expect_no_spills(filtering_sampler(GENERATE("sm_86", "sm_90a")));
+}
+
 TEST_CASE("NVRTC 12 compiles every operation", "[.][nvrtc12]") {
   REQUIRE(compiler_info().version.starts_with("12."));
   RandomRequests requests(12);
-  for (const OperationInfo& info : operations()) {
-    expect_no_spills(with_whole_pairs({.op = info.name,
-                                       .cols = requests.one_in(2) ? 50257 : 4096,
-                                       .dtype = DType::bf16,
-                                       .arch = requests.one_in(4) ? "sm_80" : "sm_90a"}));
+  for (const OperationInfo& info : swept_operations()) {
+    expect_no_spills(made_valid({.op = info.name,
+                                 .cols = requests.one_in(2) ? 50257 : 4096,
+                                 .dtype = DType::bf16,
+                                 .arch = requests.one_in(4) ? "sm_80" : "sm_90a"}));
   }
   for (int i = 0; i < 10; ++i) expect_no_spills(requests.next(20));
+  expect_no_spills(filtering_sampler("sm_90a"));
 }
 
 TEST_CASE("the steps of a model compile without spills", "[nvrtc12]") {

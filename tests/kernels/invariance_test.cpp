@@ -50,8 +50,8 @@ void expect_invariance(Request request) {
 
 // f32 outputs show every bit.
 void expect_all_invariant(std::int64_t cols) {
-  for (const OperationInfo& info : operations())
-    expect_invariance(with_whole_pairs({info.name, cols, DType::f32}));
+  for (const OperationInfo& info : swept_operations())
+    expect_invariance(made_valid({info.name, cols, DType::f32}));
 }
 
 TEST_CASE("every operation is invariant, with narrow vectors", "[invariance]") {

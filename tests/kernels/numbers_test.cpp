@@ -75,6 +75,8 @@ TEST_CASE("a NaN spoils its own row, and no other", "[numbers]") {
     const bool selects = info.name == "argmax" || info.name == "topk";
     // In rotary it spoils only its own pair.
     if (info.name == "rotary") continue;
+    // Its x is a table.
+    if (info.name == "combine_experts") continue;
     if (info.name.ends_with("_backward") || selects || info.operands.front().name != "x") continue;
     CAPTURE(info.name);
     const std::vector<double> y = run_on(info.name, {2, 64}, x).outputs.begin()->second;

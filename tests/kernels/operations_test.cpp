@@ -2,15 +2,20 @@
 #include <cmath>
 
 #include "common/random_requests.hpp"
+#include "kernels/device.hpp"
 #include "kernels/harness.hpp"
 
 namespace rowjit::testing {
 namespace {
 
-TEST_CASE("every operation in every dtype", "[operations]") {
-  const DType dtype = GENERATE(DType::f32, DType::f16, DType::bf16);
-  for (const OperationInfo& info : operations())
-    run(case_of(with_whole_pairs({info.name, 1531, dtype}), 3));
+// The emulator takes far longer to build a kernel, so there the dtypes take turns.
+TEST_CASE("every operation, in every dtype on a GPU", "[operations]") {
+  constexpr std::array dtypes{DType::f32, DType::f16, DType::bf16};
+  std::size_t turn = 0;
+  for (const OperationInfo& info : swept_operations()) {
+    for (int i = 0; i < (device::is_emulated() ? 1 : 3); ++i)
+      run(case_of(made_valid({info.name, 1531, dtypes.at(turn++ % 3)}), 3));
+  }
 }
 
 TEST_CASE("softmax takes any scale", "[operations]") {
