@@ -112,9 +112,11 @@ class Scattered {
       }
       seat_barrier<Plan>();
     };
-    for_own_terms([&](u32 i, float /*value*/, u64 column) {
+    for_own_terms([&](u32 i, float value, u64 column) {
       cells_[i].unsorted = column >> 32 == 0 ? static_cast<u32>(column) : ~0U;
+      if (are_few) cells_[i].value = value;
     });
+    if constexpr (are_few) return;
     for_own_terms([&](u32 i, float value, u64 /*column*/) {
       const u32 own = cells_[i].unsorted;
       u32 rank = 0;
@@ -134,18 +136,29 @@ class Scattered {
   }
 
  private:
+  // Looking at each of so few is quicker than sorting them.
+  static constexpr bool are_few = Count <= 4;
+
   template <u32 Width>
   ROWJIT_DEVICE Vec<float, Width> from(u32 start) const {
+    Vec<float, Width> sums{};
+    const auto add = [&](u32 column, float value) {
+      sums =
+          sums + where(Columns<Width>::offsets() == static_cast<i32>(column - start), value, 0.0F);
+    };
+    if constexpr (are_few) {
+#pragma unroll
+      for (u32 i = 0; i < Count; ++i) add(cells_[i].unsorted, cells_[i].value);
+      return sums;
+    }
     u32 next = 0;
 #pragma unroll
     for (u32 left = Count + 1; left > 1; left -= left / 2) {
       next += cells_[next + left / 2 - 1].column < start ? left / 2 : 0;
     }
-    Vec<float, Width> sums{};
 #pragma unroll 1
     for (; next < Count && cells_[next].column - start < Width; ++next) {
-      const auto offset = static_cast<i32>(cells_[next].column - start);
-      sums = sums + where(Columns<Width>::offsets() == offset, cells_[next].value, 0.0F);
+      add(cells_[next].column, cells_[next].value);
     }
     return sums;
   }

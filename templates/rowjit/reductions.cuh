@@ -178,6 +178,13 @@ struct alignas(8) Key {
 
 ROWJIT_DEVICE Key better(Key a, Key b) { return a < b ? b : a; }
 
+ROWJIT_DEVICE void put_in_order(Key& first, Key& second) {
+  const Key a = first;
+  const bool swaps = a < second;
+  first = swaps ? second : a;
+  second = swaps ? a : second;
+}
+
 // The first column with the largest value, or with a NaN.
 struct ArgMax {
   static constexpr bool commutes = true;

@@ -53,33 +53,66 @@ ROWJIT_DEVICE u32 first_element_of(const Slot<Plan, Width, Loose>& at) {
   return (Loose ? Plan::vectors_per_thread * Plan::vector_width : 0) + at.index * Width;
 }
 
+// One lane's keys, of which at most K can win. Sorting them once leaves a round nothing to search.
+template <u32 N, u32 K>
+struct Queue {
+  Key keys[N];
+
+  // Batcher's odd-even merge. The compiler drops what only orders the keys after the first K.
+  ROWJIT_DEVICE void sort() {
+#pragma unroll
+    for (u32 run = 1; run < N; run *= 2) {
+#pragma unroll
+      for (u32 gap = run; gap > 0; gap /= 2) {
+#pragma unroll
+        for (u32 i = 0; i + gap < N; ++i) {
+          const bool leads = ((i & gap) == 0) == (gap == run);
+          if (leads && i / (2 * run) == (i + gap) / (2 * run)) put_in_order(keys[i], keys[i + gap]);
+        }
+      }
+    }
+  }
+
+  // Takes the best that a team of lanes has left. The whole warp must call this.
+  template <u32 Lanes>
+  ROWJIT_DEVICE Key pop() {
+    Key best = keys[0];
+    if constexpr (Lanes == warp_size) {
+      best.order = ptx::warp_max(keys[0].order);
+      best.low = ptx::warp_max(keys[0].order == best.order ? keys[0].low : 0);
+    } else {
+      best = warp_merge<Lanes>(ArgMax{}, best);
+    }
+    const bool has_won = keys[0].low == best.low;
+    constexpr u32 depth = smaller(N, K);
+#pragma unroll
+    for (u32 i = 0; i < depth; ++i) {
+      if (has_won) keys[i] = i + 1 < depth ? keys[i + 1] : Key{};
+    }
+    return best;
+  }
+};
+
 // For a row that one warp holds: k times, the best key that is left. `values(slot)` gives the row.
 // Each of its first k threads ends with one winner, the best in the first.
 template <u32 K, bool Smallest, class Plan, class Values>
 ROWJIT_DEVICE Winner<Smallest> top_within_warp(const Tile<Plan>& tile, Values values) {
-  Key keys[elements_per_thread<Plan>];
+  Queue<elements_per_thread<Plan>, K> queue;
   tile.for_each([&](auto at) {
     const auto own = values(at);
 #pragma unroll
     for (u32 i = 0; i < width_of<decltype(at.columns())>; ++i) {
-      keys[first_element_of(at) + i] = Winner<Smallest>::key_of(own.element[i], at.column + i);
+      queue.keys[first_element_of(at) + i] =
+          Winner<Smallest>::key_of(own.element[i], at.column + i);
     }
   });
 
+  queue.sort();
+
   Key own;
-#pragma unroll 1
+#pragma unroll 8
   for (u32 round = 0; round < K; ++round) {
-    Key best;
-#pragma unroll
-    for (const Key key : keys) best = better(best, key);
-    if constexpr (Plan::threads_per_row == warp_size) {
-      const u32 order = ptx::warp_max(best.order);
-      best = {ptx::warp_max(best.order == order ? best.low : 0), order};
-    } else {
-      best = warp_merge<Plan::threads_per_row>(ArgMax{}, best);
-    }
-#pragma unroll
-    for (Key& key : keys) key = key.low == best.low ? Key{} : key;
+    const Key best = queue.template pop<Plan::threads_per_row>();
     if (round == Seat<Plan>::thread_in_block()) own = best;
   }
   return {own};
@@ -110,26 +143,24 @@ ROWJIT_DEVICE void top_of_groups(const Row<Plan>& row, const Winners& winners, V
       const PickedSlot<Plan> at{{row.index(), group * Group + offset, 0}};
       return Winner<Smallest>::key_of(values(at).element[0], at.column);
     };
-    Key keys[holds_keys ? each : 1];
+    Queue<holds_keys ? each : 1, K> queue;
     if constexpr (holds_keys) {
 #pragma unroll
-      for (u32 i = 0; i < each; ++i) keys[i] = key_at(i);
+      for (u32 i = 0; i < each; ++i) queue.keys[i] = key_at(i);
+      queue.sort();
     }
     Key last;
-#pragma unroll 1
+#pragma unroll 2
     for (u32 round = 0; round < K; ++round) {
-      Key best;
-      const auto offer = [&](Key key) {
-        best = round == 0 || key < last ? better(best, key) : best;
-      };
-      if constexpr (holds_keys) {
-#pragma unroll
-        for (const Key key : keys) offer(key);
-      } else {
+      if constexpr (!holds_keys) {
+        queue.keys[0] = {};
 #pragma unroll 4
-        for (u32 i = 0; i < each; ++i) offer(key_at(i));
+        for (u32 i = 0; i < each; ++i) {
+          const Key key = key_at(i);
+          if (round == 0 || key < last) queue.keys[0] = better(queue.keys[0], key);
+        }
       }
-      last = warp_merge<Team::lanes>(ArgMax{}, best);
+      last = queue.template pop<Team::lanes>();
       if (group < groups && Team::lane() == 0) winners[group * K + round] = {last};
     }
   }
