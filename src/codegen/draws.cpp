@@ -1,33 +1,27 @@
 #include "codegen/draws.hpp"
 
-#include <algorithm>
 #include <array>
 
+#include "ir/sampling.hpp"
 #include "plan/shared_memory.hpp"
 #include "support/text.hpp"
 
 namespace rowjit::detail {
 namespace {
 
-struct Filter {
-  action::Draw::Argument argument;
-  std::string_view name;
-  double when_off;
-};
-
-constexpr std::array<Filter, 4> all_filters{{{action::Draw::temperature, "temperature", 1},
-                                             {action::Draw::top_k, "top_k", 0},
-                                             {action::Draw::top_p, "top_p", 1},
-                                             {action::Draw::min_p, "min_p", 0}}};
+constexpr std::array<std::pair<action::Draw::Argument, std::string_view>, 4> all_filters{
+    {{action::Draw::temperature, "temperature"},
+     {action::Draw::top_k, "top_k"},
+     {action::Draw::top_p, "top_p"},
+     {action::Draw::min_p, "min_p"}}};
 
 // Only those that are set.
 std::string filters_of(const Program& program, const Node& draw, Expressions& expressions) {
   std::vector<std::string> members;
-  for (const auto& [argument, name, when_off] : all_filters) {
-    const NodeId id = draw.arguments[argument];
-    const auto* constant = std::get_if<action::Constant>(&program.nodes[id].action);
-    if (constant == nullptr || constant->value != when_off)
-      members.push_back(formatted(".{} = {}", name, expressions.row_value(id)));
+  for (const auto& [argument, name] : all_filters) {
+    if (may_set(program, draw, argument))
+      members.push_back(
+          formatted(".{} = {}", name, expressions.row_value(draw.arguments[argument])));
   }
   if (draw.as<action::Draw>().is_joint) members.emplace_back(".is_joint = true");
   return join(members, ", ");
@@ -47,14 +41,13 @@ void write_draw(const Schedule& schedule, const KernelPlan& plan, NodeId id,
   out.add("const Filters {}{{{}}};", arguments, members);
   if (is_random) {
     const std::string seed = expressions.row_value(node.arguments[action::Draw::seed]);
-    arguments += formatted(", Random{{{}, {}}}", seed,
-                           expressions.row_value(node.arguments[action::Draw::offset]));
+    arguments += formatted(", Random{{{}, {}{}}}", seed,
+                           expressions.row_value(node.arguments[action::Draw::offset]),
+                           node.as<action::Draw>().is_apart ? ", true" : "");
   }
-  out.open("const auto {} = {}<{}, {}>({}, {}, [&](auto at) {{", expressions.names().variable(id),
-           is_random ? "draw" : "last_kept",
-           std::ranges::find(schedule.draws, id) - schedule.draws.begin(),
-           bytes_before_spans(schedule, plan), row_name(schedule, *schedule.domain_of(pass)),
-           arguments);
+  out.open("const auto {} = {}<{}>({}, {}, [&](auto at) {{", expressions.names().variable(id),
+           is_random ? "draw" : "last_kept", bytes_before_draws(schedule, plan),
+           row_name(schedule, *schedule.domain_of(pass)), arguments);
   passes.write_return(pass);
 }
 

@@ -338,6 +338,7 @@ constinit const Function Function::floor_divide = elementwise::entry("//", 2);
 constinit const Function Function::either = elementwise::entry("or", 2);
 constinit const Function Function::bitwise_and = elementwise::entry("&", 2);
 constinit const Function Function::shift_right = elementwise::entry(">>", 2);
+constinit const Function Function::ceil_pow2 = elementwise::entry("ceil_pow2", 1);
 constinit const Function Function::round = elementwise::entry("round", 1);
 constinit const Function Function::where = elementwise::entry("where", 3);
 constinit const Function Function::minimum = elementwise::entry("minimum", 2);

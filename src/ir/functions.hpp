@@ -83,7 +83,7 @@ class Function {
   // Only those that other files name are here.
   static const Function add, subtract, multiply, divide, negate;
   static const Function equal, not_equal, less, less_equal, greater, greater_equal, invert, both;
-  static const Function modulo, floor_divide, round, either, bitwise_and, shift_right;
+  static const Function modulo, floor_divide, round, either, bitwise_and, shift_right, ceil_pow2;
   static const Function where, minimum, maximum, abs, sign;
   static const Function exp, exp2, log, quick_log2, sqrt, rsqrt, pow, tanh, erf, sigmoid;
   static const Function to_real, to_integer, detach, uniform;

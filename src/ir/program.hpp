@@ -39,6 +39,9 @@ constexpr std::int64_t max_drawn_cols = 1 << 21;
 // A draw weighs a row in spans of so many columns, as in templates/rowjit/spans.cuh.
 constexpr std::int64_t span_columns = 256;
 
+// Up to this top-k, it draws from the sorted winners instead: templates/rowjit/shortlist.cuh.
+constexpr std::int64_t most_shortlisted = 1024;
+
 // What a node does with its arguments.
 namespace action {
 
@@ -152,7 +155,7 @@ struct Scatter {
   auto operator<=>(const Scatter&) const = default;
 };
 
-// The Walsh-Hadamard transform of the row or of each group, not scaled.
+// The orthonormal Walsh-Hadamard transform of the row, or of each group.
 struct Hadamard {
   Group by{};
 
@@ -167,6 +170,7 @@ struct Draw {
 
   bool is_random;
   bool is_joint;  // top-p goes by the mass of the whole row, and not of what the others leave
+  bool is_apart;  // independent of any draw that is not, even with the same seed and offset
 
   auto operator<=>(const Draw&) const = default;
 };

@@ -9,12 +9,13 @@ namespace rowjit::detail {
 struct Random {
   std::int64_t seed;
   std::int64_t offset;
+  bool is_apart = false;
 
   // Philox4x32-10.
   std::array<std::uint32_t, 4> words(std::uint32_t index, std::uint32_t stream) const {
     const auto low = [](std::uint64_t pair) { return static_cast<std::uint32_t>(pair); };
     const auto high = [](std::uint64_t pair) { return static_cast<std::uint32_t>(pair >> 32); };
-    std::array state{index, stream, low(offset), high(offset)};
+    std::array state{index, is_apart ? stream | 1U << 31 : stream, low(offset), high(offset)};
     std::array key{low(seed), high(seed)};
     for (int round = 0; round < 10; ++round, key[0] += 0x9e3779b9, key[1] += 0xbb67ae85) {
       const std::uint64_t a = 0xd2511f53ULL * state[0];

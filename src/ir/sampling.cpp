@@ -6,16 +6,21 @@
 namespace rowjit::detail {
 namespace {
 
+double neutral(action::Draw::Argument filter) {
+  return filter == action::Draw::temperature || filter == action::Draw::top_p ? 1 : 0;
+}
+
 Value choose(Value logits, const Filters& filters, std::optional<Seed> seed) {
   ProgramBuilder& p = *logits.builder;
-  const auto real = [&](std::optional<Value> given, double usual) {
-    return given ? convert(Type::real, *given) : p.constant(usual);
+  const auto real = [&](std::optional<Value> given, action::Draw::Argument filter) {
+    return given ? convert(Type::real, *given) : p.constant(neutral(filter));
   };
-  std::vector arguments{along_row(logits), real(filters.temperature, 1),
+  std::vector arguments{along_row(logits), real(filters.temperature, action::Draw::temperature),
                         convert(Type::integer, filters.top_k.value_or(p.integer(0))),
-                        real(filters.top_p, 1), real(filters.min_p, 0)};
+                        real(filters.top_p, action::Draw::top_p),
+                        real(filters.min_p, action::Draw::min_p)};
   if (seed) arguments.insert(arguments.end(), {seed->seed, seed->offset});
-  return p.add(action::Draw{seed.has_value(), filters.is_joint}, arguments);
+  return p.add(action::Draw{seed.has_value(), filters.is_joint, seed && seed->is_apart}, arguments);
 }
 
 }  // namespace
@@ -27,6 +32,12 @@ Value uniform(Seed seed, Size width) {
 
 Value draw(Value logits, const Filters& filters, Seed seed) {
   return choose(logits, filters, seed);
+}
+
+bool may_set(const Program& program, const Node& draw, action::Draw::Argument filter) {
+  const auto* constant =
+      std::get_if<action::Constant>(&program.nodes[draw.arguments[filter]].action);
+  return constant == nullptr || constant->value != neutral(filter);
 }
 
 Value truncated(Value logits, const Filters& filters) {

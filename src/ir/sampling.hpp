@@ -11,6 +11,7 @@ namespace rowjit::detail {
 struct Seed {
   Value seed;
   Value offset;
+  bool is_apart = false;  // as in action::Draw
 };
 
 // None varies along the row, and any value of each has a meaning: docs/serving.md.
@@ -27,6 +28,9 @@ Value uniform(Seed seed, Size width = Size::cols());
 
 // A column of the row, or -1 if it has a NaN or only -inf.
 Value draw(Value logits, const Filters& filters, Seed seed);
+
+// False for a temperature or a filter that is a constant, at which it does nothing.
+bool may_set(const Program& program, const Node& draw, action::Draw::Argument filter);
 
 // The logits, with -inf where a filter cuts.
 Value truncated(Value logits, const Filters& filters);

@@ -244,11 +244,7 @@ Value scatter(Value values, Value columns, Size width, bool is_distinct) {
   return values.builder->add(scatter, {each, columns}, width);
 }
 
-Value hadamard(Value x, Group by) {
-  ProgramBuilder& p = *x.builder;
-  const Value sums = p.add(action::Hadamard{by}, {along_row(x)});
-  return sums * rsqrt(p.column_count(by.value_or(sums.width())));
-}
+Value hadamard(Value x, Group by) { return x.builder->add(action::Hadamard{by}, {along_row(x)}); }
 
 Value row_number(ProgramBuilder& p) { return p.add(action::RowNumber{}, {}); }
 

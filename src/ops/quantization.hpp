@@ -11,10 +11,8 @@
 namespace rowjit::detail {
 
 inline Value rounded_up_to_power_of_two(Value x) {
-  const auto is_wanted = [](const FunctionInfo& each) { return each.name.text == "ceil_pow2"; };
-  const Function ceil_pow2(*std::ranges::find_if(all_functions(), is_wanted));
   // In float64, a product that is a power of two in f32 may lie just above that.
-  return apply(ceil_pow2, {x.builder->add(action::Round{DType::f32}, {x})});
+  return apply(Function::ceil_pow2, {x.builder->add(action::Round{DType::f32}, {x})});
 }
 
 inline Value quantization_scale(ProgramBuilder& p, Value y, std::optional<Value> row_largest) {

@@ -16,12 +16,12 @@ Value drafted(ProgramBuilder& p, Value step) {
 
 // A token that is no column has NaN for its probabilities, and so fails.
 Value count_accepted(ProgramBuilder& p, std::int64_t steps) {
-  const auto [seed, offset] = seed_of(p);
+  const Seed key = seed_of(p);
   Value count = p.integer(steps);
   for (std::int64_t i = steps; i-- > 0;) {
     const Value step = p.integer(i);
     const Value token = drafted(p, step);
-    Value bar = apply(Function::uniform, {seed, offset, step});
+    Value bar = apply(Function::uniform, {key.seed, key.offset, step});
     if (p.has("draft")) bar = bar * pick(p.input("draft", step), token);
     count = where(less(bar, pick(p.input("target", step), token)), count, step);
   }
@@ -42,7 +42,10 @@ void define_verify(ProgramBuilder& p) {
   const auto steps = static_cast<std::int64_t>(p.compiled_value("steps").value());
   const Value accepted = count_accepted(p, steps);
   const Value logits = apply(Function::quick_log2, {left_over(p, accepted)});
-  const Value next = draw(logits, {.temperature = p.constant(std::numbers::log2e)}, seed_of(p));
+  // The draft may have been drawn with this very seed and offset.
+  Seed key = seed_of(p);
+  key.is_apart = true;
+  const Value next = draw(logits, {.temperature = p.constant(std::numbers::log2e)}, key);
   const Value step = p.column_index(Size(steps + 1));
   const Value after = where(equal(step, accepted), next.named("next"), p.integer(-1));
   p.output("tokens", where(less(step, accepted), drafted(p, step), after));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/sampling.hpp"
 #include "plan/choices.hpp"
 #include "plan/domains.hpp"
 #include "plan/selection_planner.hpp"
@@ -17,14 +18,26 @@ namespace {
 struct DrawTuning {
   int threads;
   int cluster;
-  int spans_in_flight;  // for each warp
+  int registers;
 };
 
-constexpr DrawTuning for_few_rows{256, 16, 4};
-constexpr DrawTuning for_many_rows{512, 1, 4};
+// For each warp.
+constexpr int spans_in_flight = 4;
 
-// For the states of its searches, besides the spans at hand.
-constexpr int working_registers = 32;
+DrawTuning draw_tuning_for(const Schedule& schedule, Regime regime) {
+  const auto any_draw_may_set = [&](action::Draw::Argument filter) {
+    return std::ranges::any_of(schedule.draws, [&](NodeId id) {
+      return may_set(schedule.program, schedule.program.nodes[id], filter);
+    });
+  };
+  // A top-k ends in one block, so a larger cluster would mostly wait, and 32 would take two waves.
+  const bool selects = any_draw_may_set(action::Draw::top_k) || !schedule.kept.empty();
+  if (regime == Regime::few_rows) return selects ? DrawTuning{256, 8, 80} : DrawTuning{256, 16, 64};
+  // With clusters, few enough rows are at work that L2 still has them the second time.
+  const bool revisits =
+      schedule.revisits_row() || (any_draw_may_set(action::Draw::top_p) && !selects);
+  return revisits ? DrawTuning{256, 4, selects ? 80 : 64} : DrawTuning{512, 1, 64};
+}
 
 class DrawPlanner {
  public:
@@ -62,26 +75,30 @@ class DrawPlanner {
   void spread_row() {
     const Domain& row = schedule_.domains.front();
     const std::int64_t spans = divide_up(row.cols, span_columns);
-    const DrawTuning& tuning = problem_.regime == Regime::few_rows ? for_few_rows : for_many_rows;
     const int most_warps = power_of_two_from(spans);
     plan_.threads_per_row = choices_.threads_per_row.value_or(
-        std::max(std::min(tuning.threads / warp_size, most_warps) * warp_size,
+        std::max(std::min(tuning_.threads / warp_size, most_warps) * warp_size,
                  least_sieving_threads(schedule_)));
     require(plan_.threads_per_row >= least_sieving_threads(schedule_),
             "threads_per_row must be at least k / 16");
 
     const int warps = plan_.threads_per_row / warp_size;
     // A cluster's exchanges pay only if a block would have more than its warps can have in flight.
-    const int blocks = power_of_two_from(divide_up(spans, warps * tuning.spans_in_flight));
+    const int blocks = power_of_two_from(divide_up(spans, warps * spans_in_flight));
     require(choices_.cluster.value_or(1) == 1 || can_share_row(),
             "what it does besides drawing needs cluster 1");
     plan_.cluster = choices_.cluster.value_or(
-        can_share_row() ? std::min({blocks, tuning.cluster, problem_.max_cluster}) : 1);
+        can_share_row() ? std::min({blocks, tuning_.cluster, problem_.max_cluster}) : 1);
+
+    while (!choices_.cluster && can_share_row() && plan_.cluster < problem_.max_cluster &&
+           draw_bytes(schedule_, plan_) > problem_.target->shared_bytes_per_sm / 2) {
+      plan_.cluster *= 2;
+    }
 
     const int per_span =
         static_cast<int>(span_columns / warp_size) / vector_width_in(schedule_, row, plan_);
     const std::int64_t turns = divide_up(spans, warps * plan_.cluster);
-    const int batch = std::max(1, tuning.spans_in_flight / VectorCost(schedule_, plan_).matrices);
+    const int batch = std::max(1, spans_in_flight / VectorCost(schedule_, plan_).matrices);
     plan_.vectors_per_thread = choices_.vectors_per_thread.value_or(
         per_span * static_cast<int>(std::min<std::int64_t>(turns, batch)));
     plan_.tiles =
@@ -119,8 +136,7 @@ class DrawPlanner {
   void choose_blocks_per_sm() {
     const Target& target = *problem_.target;
     if (least_sieving_threads(schedule_) > 0) open_sieve(schedule_, problem_, plan_);
-    const int in_flight = VectorCost(schedule_, plan_).registers * plan_.vectors_per_thread;
-    const int registers = std::max(in_flight, 32) + working_registers + 16 * problem_.spills;
+    const int registers = tuning_.registers + 16 * problem_.spills;
     const int fitting = std::min(target.resident_blocks(plan_.threads_per_row, registers),
                                  blocks_with_room(schedule_, plan_, target));
     plan_.blocks_per_sm = choices_.blocks_per_sm.value_or(std::max(fitting, 1));
@@ -133,6 +149,7 @@ class DrawPlanner {
   const Program& program_ = schedule_.program;
   const Problem& problem_;
   const PlanChoices& choices_;
+  const DrawTuning tuning_ = draw_tuning_for(schedule_, problem_.regime);
   KernelPlan plan_;
 };
 

@@ -183,7 +183,7 @@ void open_sieve(const Schedule& schedule, const Problem& problem, KernelPlan& pl
   plan.selecting = KernelPlan::Selecting::by_sieve;
   const std::int64_t room =
       problem.target->shared_bytes_per_sm / problem.choices.blocks_per_sm.value_or(1) -
-      column_sum_bytes(schedule, plan) - kept_bytes(schedule, plan) - span_bytes(schedule, plan);
+      column_sum_bytes(schedule, plan) - kept_bytes(schedule, plan) - draw_bytes(schedule, plan);
   plan.room_for_maxima =
       static_cast<int>(std::min<std::int64_t>(most_maxima_of_any_plan, room / 4));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/sampling.hpp"
 #include "plan/domains.hpp"
 #include "plan/sieve.hpp"
 #include "support/arithmetic.hpp"
@@ -14,7 +15,7 @@ namespace {
 constexpr int key_bytes = 8;
 constexpr int column_bytes = 4;
 constexpr int order_bytes = 4;
-constexpr int summary_bytes = 8;
+constexpr int summary_bytes = 12;
 
 std::int64_t to_boundary(std::int64_t bytes) {
   return divide_up(bytes, vector_bytes) * vector_bytes;
@@ -27,7 +28,7 @@ std::int64_t bytes_for_each_row(const Schedule& schedule, const KernelPlan& plan
     return schedule.width_of(node.arguments[0]) * (key_bytes + column_bytes);
   // As in templates/rowjit/hadamard.cuh.
   if (node.is<action::Hadamard>())
-    return 4 * (schedule.width_of(id) + divide_up(schedule.width_of(id), warp_size));
+    return 4 * (schedule.width_of(id) + divide_up(schedule.width_of(id), 32));
   if (node.is<action::Top>())
     return stays_in_registers(schedule, plan, id) ? 0 : schedule.width_of(id) * key_bytes;
   return kept_states(schedule, plan, id) * node.reduction()->cuda.bytes;
@@ -60,14 +61,19 @@ std::int64_t kept_bytes(const Schedule& schedule, const KernelPlan& plan,
   return bytes;
 }
 
-std::int64_t span_bytes(const Schedule& schedule, const Plan& plan) {
-  const std::int64_t warps = divide_up(plan.threads_per_row, warp_size);
-  std::int64_t turns = 0;
+std::int64_t draw_bytes(const Schedule& schedule, const Plan& plan) {
+  std::int64_t most = 0;
   for (const NodeId id : schedule.draws) {
-    const std::int64_t cols = schedule.width_of(schedule.program.nodes[id].arguments[0]);
-    turns = std::max(turns, divide_up(cols, span_columns * warps * plan.cluster));
+    const Node& draw = schedule.program.nodes[id];
+    const std::int64_t cols = schedule.width_of(draw.arguments[0]);
+    most = std::max(most, divide_up(cols, span_columns * plan.cluster) * summary_bytes);
+    if (!may_set(schedule.program, draw, action::Draw::top_k)) continue;
+    // As in templates/rowjit/shortlist.cuh.
+    const std::int64_t maxima = std::min(divide_up(cols, 8), most_shortlisted) * 8;
+    most = std::max(
+        most, to_boundary(std::min(cols, most_shortlisted) * key_bytes) + maxima * order_bytes);
   }
-  return turns * warps * summary_bytes;
+  return most;
 }
 
 std::int64_t kept_states(const Schedule& schedule, const Plan& plan, NodeId reduction) {
@@ -85,14 +91,14 @@ int stash_bytes_per_tile(const Schedule& schedule, const Plan& plan) {
          threads_per_block(plan);
 }
 
-std::int64_t bytes_before_spans(const Schedule& schedule, const KernelPlan& plan) {
+std::int64_t bytes_before_draws(const Schedule& schedule, const KernelPlan& plan) {
   return column_sum_bytes(schedule, plan) + kept_bytes(schedule, plan) +
          order_bytes * most_maxima(schedule, plan);
 }
 
 std::int64_t dynamic_shared_bytes(const Schedule& schedule, const KernelPlan& plan) {
   if (plan.in_slabs()) return plan.slabs.usual_bytes;
-  return bytes_before_spans(schedule, plan) + span_bytes(schedule, plan) +
+  return bytes_before_draws(schedule, plan) + draw_bytes(schedule, plan) +
          std::int64_t{plan.stashed_tiles} * stash_bytes_per_tile(schedule, plan);
 }
 
@@ -104,7 +110,8 @@ int blocks_with_room(const Schedule& schedule, const KernelPlan& plan, const Tar
 void require_room(const Schedule& schedule, const KernelPlan& plan, const Target& target) {
   if (plan.blocks_per_sm <= blocks_with_room(schedule, plan, target)) return;
   reject("{}: {} take {} bytes of shared memory; an SM has {} for {}", schedule.program.name,
-         schedule.kept.empty()
+         !schedule.draws.empty() ? "the spans of a draw, with anything else that a block keeps,"
+         : schedule.kept.empty()
              ? "with these choices, a block's column sums"
              : "the results that a block keeps of groups, selections, scatters and transforms",
          dynamic_shared_bytes(schedule, plan), target.shared_bytes_per_sm,

@@ -1,5 +1,5 @@
 // A block's dynamic shared memory: its sums of columns, what its rows keep, a sieve's maxima, and
-// the summaries of a draw's spans. Only a plan with none of those has stashed tiles. One with slabs
+// what its draws need. Only a plan with none of those has stashed tiles. One with slabs
 // has only their panels.
 #pragma once
 
@@ -16,9 +16,9 @@ std::int64_t column_sum_bytes(const Schedule& schedule, const Plan& plan,
 std::int64_t kept_bytes(const Schedule& schedule, const KernelPlan& plan,
                         std::optional<NodeId> before = {});
 
-// A kernel's draws share one place for their summaries.
-std::int64_t bytes_before_spans(const Schedule& schedule, const KernelPlan& plan);
-std::int64_t span_bytes(const Schedule& schedule, const Plan& plan);
+// A kernel's draws share one place.
+std::int64_t bytes_before_draws(const Schedule& schedule, const KernelPlan& plan);
+std::int64_t draw_bytes(const Schedule& schedule, const Plan& plan);
 
 // For each row. Where a group takes several warps, each has one at first.
 std::int64_t kept_states(const Schedule& schedule, const Plan& plan, NodeId reduction);

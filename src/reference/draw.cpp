@@ -1,4 +1,4 @@
-// The filters come from a sort, so they check the device's search. The races use their random
+// The filters come from a sort, so they check the device's search. The draws use their random
 // numbers as templates/rowjit/draw.cuh does, so both give the same token.
 #include "reference/draw.hpp"
 
@@ -40,15 +40,14 @@ class SortedRow {
     if (has_nan_ || order_.empty()) return result(-1);
     if (is_greedy()) return best();
     if (!has_top_k() && !has_top_p() && !has_min_p()) return result(-1);
-    doubt_cut(nucleus_);
-    is_doubtful_ |=
-        is_near_nucleus(nucleus_ - 1) || (nucleus_ < left_ && is_near_nucleus(nucleus_));
+    doubt_nucleus();
     return result(static_cast<double>(order_[nucleus_ - 1]));
   }
 
   Estimate draw(Random random) {
     if (has_nan_ || order_.empty()) return result(-1);
     if (is_greedy()) return best();
+    if (has_top_k() && filters_.top_k.value <= most_shortlisted) return draw_in_order(random);
     std::size_t rank = left_;
     std::uint32_t attempt = has_top_k() || has_min_p() ? 1 : 0;
     do {
@@ -119,6 +118,23 @@ class SortedRow {
     return has_top_p() && rank > 0 &&
            std::abs(before_[rank] / total_ - filters_.top_p.value) <=
                2 * log_error() + filters_.top_p.error;
+  }
+
+  void doubt_nucleus() {
+    doubt_cut(nucleus_);
+    is_doubtful_ |=
+        is_near_nucleus(nucleus_ - 1) || (nucleus_ < left_ && is_near_nucleus(nucleus_));
+  }
+
+  Estimate draw_in_order(Random random) {
+    doubt_nucleus();
+    const double target = random.words(0, 1)[2] * 0x1p-32 * before_[nucleus_];
+    const std::size_t end = std::ranges::upper_bound(before_, target) - before_.begin();
+    is_doubtful_ |=
+        std::min(target - before_[end - 1], before_[end] - target) <= target * log_error();
+    if (end > 1) doubt_cut(end - 1);
+    doubt_cut(end);
+    return result(static_cast<double>(order_[end - 1]));
   }
 
   // The masses of a span's columns, of which only those with a rank below `end` have any.

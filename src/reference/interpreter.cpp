@@ -232,6 +232,8 @@ class Interpreter {
   }
 
   static Row transformed(Row row, std::size_t group) {
+    const Estimate scale = apply(Function::rsqrt, {Estimate{static_cast<double>(group)}});
+    for (Estimate& x : row) x = x * scale;
     for (std::size_t distance = 1; distance < group; distance *= 2) {
       for (std::size_t i = 0; i < row.size(); ++i) {
         if ((i & distance) != 0) continue;
@@ -283,7 +285,7 @@ class Interpreter {
     const DrawFilters filters{values_[ids[temperature]], values_[ids[top_k]], values_[ids[top_p]],
                               values_[ids[min_p]], node.as<action::Draw>().is_joint};
     if (!node.as<action::Draw>().is_random) return last_kept(row_of(ids[logits]), filters);
-    const Random random{bits_of(ids[seed]), bits_of(ids[offset])};
+    const Random random{bits_of(ids[seed]), bits_of(ids[offset]), node.as<action::Draw>().is_apart};
     return unless_unknown(drawn_column(row_of(ids[logits]), filters, random),
                           std::span(ids).subspan(seed));
   }

@@ -2,7 +2,7 @@
 //
 // A probe counts what lies above an edge, and probes close in on the cut from both sides. Each also
 // collects the elements between its edge and the upper one. Once those are few, every block gets
-// them all and ranks them. The first edge is a guess from the spans' maxima, and often the last.
+// them all and ranks them.
 #pragma once
 
 #include "rowjit/rounds.cuh"
@@ -28,19 +28,13 @@ struct Tally {
   ROWJIT_DEVICE float next_value() const { return Key{0, next}.value(); }
 };
 
-// What the first read of a row has found.
-struct Survey {
-  Scale scale;
-  float max;
-  float least_max;  // of the spans that are not all -inf
-};
-
 // All of the row's threads must call each function.
-template <class Plan, class Owner, class RowSpans>
+template <class Plan, class RowSpans>
 class Cutoff {
  public:
-  // One thread must call this, and a barrier of the whole row must follow.
+  // A barrier of the whole row must follow.
   static ROWJIT_DEVICE void open() {
+    if (ptx::thread_index() != 0) return;
     shared().counters[0] = 0;
     if constexpr (Plan::cluster > 1) {
       Probes::open();
@@ -48,21 +42,23 @@ class Cutoff {
     }
   }
 
-  ROWJIT_DEVICE Cutoff(const RowSpans& spans, Survey survey) : spans_(spans), survey_(survey) {}
+  // The spans must have their summaries.
+  ROWJIT_DEVICE Cutoff(const RowSpans& spans, Scale scale, float max)
+      : spans_(spans), scale_(scale), max_(max) {}
 
   // The last of the first k elements above `floor`, or of all if they are fewer.
   ROWJIT_DEVICE Key by_count(Edge floor, u32 k) {
-    return search<false>(floor, [&](const Tally& /*all*/) { return u64{k}; });
+    return search<false>(floor, [&](u64 /*all*/) { return u64{k}; });
   }
 
-  // The last above `floor` that has less than `wanted(tally above floor)` before it.
+  // The last above `floor` that has less than `wanted(mass above floor)` before it.
   template <class Wanted>
   ROWJIT_DEVICE Key by_mass(Edge floor, Wanted wanted) {
     return search<true>(floor, wanted);
   }
 
  private:
-  using Probes = Rounds<Plan, Owner, Tally>;
+  using Probes = Rounds<Plan, 1, Cutoff, Tally>;
 
   // Ranking so many takes about as long as a probe.
   static constexpr u32 room = 256;
@@ -72,6 +68,7 @@ class Cutoff {
     Key own[room];
     Key all[Plan::cluster > 1 ? room : 1];
     u64 masses[room];
+    Words<Tally> of_warp[Plan::threads_per_row / warp_size];
     Key found;
     u32 counters[2];
   };
@@ -83,66 +80,57 @@ class Cutoff {
 
   static ROWJIT_DEVICE Shared& shared() { return ptx::shared<Shared>(); }
 
-  // The cut lies below `high`, and once that has been probed, above `low`.
+  // The cut lies between `low` and `high`.
   template <bool ByMass, class Wanted>
   ROWJIT_DEVICE Key search(Edge floor, Wanted wanted_of) {
     const auto measure = [](const Tally& tally) { return ByMass ? tally.mass : tally.count; };
-    Bound high{{survey_.max, 0}, {.next = Key::order_of(survey_.max)}};
-    Bound low{floor, {}};
-    u64 wanted = ByMass ? 0 : wanted_of(low.above);
+    Bound high{{max_, 0}, {.next = Key::order_of(max_)}};
+    Bound low{};
+    Edge edge = floor;
+    u64 wanted = 0;
 #pragma unroll 1
     for (u32 attempt = 0;; ++attempt) {
-      const Edge edge = next_edge(low, high, ByMass ? 0 : static_cast<u32>(wanted), attempt);
       const Tally above = probe<ByMass>(edge, high.edge);
-      if (ByMass && attempt == 0) wanted = wanted_of(above);
-      const bool is_low = edge.value == low.edge.value && edge.column == low.edge.column;
-      if (is_low && measure(above) < wanted) return above.last_key();
-      if (measure(above) < wanted) {
-        high = {edge, above};
-      } else if (above.collected > room) {
+      if (attempt == 0) wanted = wanted_of(measure(above));
+      if (measure(above) >= wanted) {
+        if (above.collected <= room) return rank<ByMass>(above, wanted - measure(high.above));
         low = {edge, above};
       } else {
-        return rank<ByMass>(above, wanted - measure(high.above));
+        if (attempt == 0) return above.last_key();
+        high = {edge, above};
       }
+      const u32 between = low.above.count - high.above.count;
+      const float share = divide(static_cast<float>(wanted - measure(high.above)),
+                                 static_cast<float>(measure(low.above) - measure(high.above)));
+      const auto lacking = static_cast<u32>(times(share, static_cast<float>(between)));
+      // Masses are in step with counts only in a narrow range.
+      const bool halves = attempt > 2 ? attempt % 4 == 3 : ByMass;
+      edge = between <= room ? low.edge : edge_between(low, high, lacking, halves);
     }
   }
 
-  // Counts fall about exponentially as values rise. Where they do not, every other edge halves the
-  // range, as all do with no `k` to aim at. Each leaves an element on both sides, so this ends.
-  ROWJIT_DEVICE Edge next_edge(const Bound& low, const Bound& high, u32 k, u32 attempt) const {
-    const bool is_guess = low.above.count == 0;
+  // Aims a little to one side of the cut, which is thought to be so many elements below `high`.
+  // Counts fall about exponentially as values rise; where they do not, halving gets there. Either
+  // narrows the range, so the search ends.
+  static ROWJIT_DEVICE Edge edge_between(const Bound& low, const Bound& high, u32 lacking,
+                                         bool halves) {
     const u32 passed = high.above.count;
-    if (is_guess ? k == 0 || attempt > 1 : low.above.count - passed <= room) return low.edge;
-
-    const float top = high.above.next_value();
-    const float bottom = is_guess ? survey_.least_max : low.above.last_key().value();
-    const bool are_tied = top == bottom;
-    // About so many elements reach the least of the maxima, if they come in no order.
-    const u32 guess = are_tied ? Plan::cols : smaller(6 * RowSpans::count, Plan::cols);
-    const auto most = static_cast<float>((is_guess ? guess : low.above.count));
-    const u32 lacking = k - passed;
-    const auto aim = static_cast<float>(
-        lacking > room * 3 / 4 ? k - room / 4 : k + smaller(lacking + 8, (room - lacking) / 2));
-    if (is_guess && (aim >= most || bottom > top)) return low.edge;
-    const bool halves = k == 0 || aim >= most || (attempt > 2 && attempt % 2 == 1);
+    const u32 further = lacking > room * 3 / 4 ? lacking - room / 4 : (lacking + room) / 2;
+    const auto aim = static_cast<float>(passed + further);
     const auto least = static_cast<float>(passed + 1);
-
-    Edge edge{top, 0};
-    if (are_tied) {
+    const auto most = static_cast<float>(low.above.count);
+    const float top = high.above.next_value();
+    const Edge bottom = Edge::before(low.above.last_key());
+    if (top == bottom.value) {
       const u32 first = high.edge.value == top ? high.edge.column : 0;
-      const u32 last = is_guess ? Plan::cols - 1 : static_cast<u32>(low.above.last_key().column());
-      const float share = halves ? 0.5F : minimum(divide(aim - least, most - least), 1.0F);
-      const float distance = times(static_cast<float>(last - first), share);
-      edge.column = smaller(first + 1 + static_cast<u32>(to_integer(distance)), last);
-    } else {
-      const float share =
-          halves ? 0.5F : divide(ptx::log2(divide(aim, least)), ptx::log2(divide(most, least)));
-      const float value = fmaf(bottom, share, times(top, 1 - share));
-      edge.value = value < top && value > bottom ? value : bottom;
+      const float share = halves ? 0.5F : divide(aim - least, most - least);
+      const float distance = times(static_cast<float>(bottom.column - first), share);
+      return {top, smaller(first + 1 + static_cast<u32>(distance), bottom.column)};
     }
-    const bool is_too_low = edge.value < low.edge.value ||
-                            (edge.value == low.edge.value && edge.column > low.edge.column);
-    return is_too_low ? low.edge : edge;
+    const float share =
+        halves ? 0.5F : divide(ptx::log2(divide(aim, least)), ptx::log2(divide(most, least)));
+    const float value = fmaf(bottom.value, share, times(top, 1 - share));
+    return {value < top && value > bottom.value ? value : bottom.value, 0};
   }
 
   template <bool ByMass>
@@ -153,41 +141,56 @@ class Cutoff {
     Tally own;
     Edge last{infinity(), 0};
     float next = -infinity();
-    u32 place = 0;
-    const auto wants = [&](u32 turn) {
-      const float max = spans_[turn].max;
-      const bool reaches = edge.is_below(max, RowSpans::number_of(turn) * span_columns);
-      if (!reaches) next = maximum(next, max);
-      return reaches;
+    bool has_room = true;
+    const auto wants = [&](u32 span) {
+      if (!spans_.reaches(span, edge)) next = maximum(next, spans_[span].max);
+      return spans_.reaches(span, edge);
     };
     const auto visit = [&](const RowSpans::Share& share) {
       if (share.is_repeat) return;
-      const float max = spans_[share.turn].max;
+      const float max = spans_[share.span].max;
       u32 mass = 0;
+      u32 collected = 0;  // a bit for each
 #pragma unroll
       for (u32 i = 0; i < RowSpans::per_lane; ++i) {
         const float value = share.values.element[i];
-        if (!share.is_above(edge, i)) {
-          next = maximum(next, value);
-          continue;
-        }
-        ++own.count;
-        if (ByMass) mass += survey_.scale.in_span(value, max);
-        if (value <= last.value) last = {value, share.column(i)};
-        if (share.is_above(ceiling, i)) continue;
-        ++own.collected;
-        if (place < room) place = ptx::take_ticket(counter);
-        if (place < room) shared().own[place] = Key::of(Key::order_of(value), share.column(i));
+        const bool is_above = share.is_above(edge, i);
+        own.count += is_above ? 1 : 0;
+        next = is_above ? next : maximum(next, value);
+        last = is_above & (value <= last.value) ? Edge{value, share.column(i)} : last;
+        if (ByMass) mass += scale_.in_span(is_above ? value : -infinity(), max);
+        collected |= is_above & !share.is_above(ceiling, i) ? 1 << i : 0;
       }
+      own.collected += ptx::count_bits(collected);
+      if (collected != 0 && has_room) has_room = collect(share, collected, counter);
       if constexpr (ByMass) {
         mass = ptx::warp_sum(mass);
-        if (RowSpans::lane() == 0) own.mass += survey_.scale.in_row(mass, max, survey_.max);
+        if (RowSpans::lane() == 0) own.mass += scale_.in_row(max, max_, mass);
       }
     };
-    spans_.sweep(wants, visit, [](u32 /*turn*/) {});
+    // With more, this seldom-run code would set the whole kernel's need for registers.
+    spans_.template sweep<2>(wants, visit);
     own.last = ~Key::of(Key::order_of(last.value), last.column).number();
     own.next = Key::order_of(next);
-    return probes_.all_reduce(own.of_warp());
+    own = own.of_warp();
+    auto& of_warp = shared().of_warp;
+    if (RowSpans::lane() == 0) of_warp[ptx::thread_index() / warp_size] = Words<Tally>::of(own);
+    return probes_.all_reduce([&] {
+      const u32 warp = RowSpans::lane();
+      return (warp * warp_size < Plan::threads_per_row ? of_warp[warp].state() : Tally{}).of_warp();
+    });
+  }
+
+  // False if there is no room for them.
+  static ROWJIT_DEVICE bool collect(const RowSpans::Share& share, u32 bits, u32& counter) {
+    u32 place = ptx::add_shared(counter, ptx::count_bits(bits));
+    if (place + ptx::count_bits(bits) > room) return false;
+#pragma unroll
+    for (u32 i = 0; i < RowSpans::per_lane; ++i) {
+      const Key key = Key::of(Key::order_of(share.values.element[i]), share.column(i));
+      if ((bits >> i & 1) != 0) shared().own[place++] = key;
+    }
+    return true;
   }
 
   // What all blocks collected in the last probe.
@@ -217,7 +220,7 @@ class Cutoff {
     u64* masses = shared().masses;
     if constexpr (ByMass) {
       for (u32 i = ptx::thread_index(); i < total; i += Plan::threads_per_row)
-        masses[i] = survey_.scale.in_row(1 << 23, keys[i].value(), survey_.max);
+        masses[i] = scale_.in_row(keys[i].value(), max_);
       if (ptx::thread_index() == 0) shared().found = above.last_key();
       ptx::block_barrier();
     }
@@ -239,7 +242,8 @@ class Cutoff {
   }
 
   const RowSpans& spans_;
-  const Survey survey_;
+  const Scale scale_;
+  const float max_;
   Probes probes_;
   u32 probed_ = 0;
   u32 shared_lists_ = 0;

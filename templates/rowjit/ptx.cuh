@@ -27,6 +27,8 @@ ROWJIT_DEVICE u32 part_count() { return gridDim.y; }
 ROWJIT_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 ROWJIT_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 ROWJIT_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+ROWJIT_DEVICE u32 count_bits(u32 word) { return __popc(word); }
+ROWJIT_DEVICE u32 bit_width(u32 word) { return 32 - __clz(word); }
 ROWJIT_DEVICE u32 lowest_bit(u32 word) { return __ffs(word) - 1; }
 ROWJIT_DEVICE float rsqrt(float x) { return rsqrtf(x); }
 ROWJIT_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
@@ -285,7 +287,7 @@ ROWJIT_DEVICE void block_barrier() { __syncthreads(); }
 // For words in shared memory that other threads update too. A warp adds its ones in a single step,
 // even to the same count.
 ROWJIT_DEVICE void count_shared(u32& count) { atomicAdd(&count, 1); }
-ROWJIT_DEVICE u32 take_ticket(u32& count) { return atomicAdd(&count, 1); }
+ROWJIT_DEVICE u32 add_shared(u32& count, u32 more) { return atomicAdd(&count, more); }
 ROWJIT_DEVICE void raise_shared(u32& word, u32 least) { atomicMax(&word, least); }
 
 // Cluster, from Hopper on

@@ -1,4 +1,4 @@
-// Finds the k largest of some words in shared memory, a byte at a time, with a block's threads.
+// Finds the k largest of some words in shared memory, eight bits at a time, with a block's threads.
 #pragma once
 
 #include "rowjit/packed.cuh"
@@ -14,20 +14,44 @@ class RadixSelect {
     for (u32 bin = ptx::thread_index(); bin < bins; bin += Threads) shared().counts[bin] = 0;
   }
 
+  struct Range {
+    u32 least;
+    u32 most;
+  };
+
+  // Of the words that are not 0. The high bits of floats tell few of them apart, so the passes
+  // should start below those.
+  static ROWJIT_DEVICE Range range_of(const u32* words, u32 count) {
+    u32 most = 0;
+    u32 negated_least = 0;
+    for_each_word(words, ptx::thread_index(), count / 4, Threads, [&](u32 word, u32 /*index*/) {
+      most = word > most ? word : most;
+      negated_least = 0 - word > negated_least ? 0 - word : negated_least;
+    });
+    const Range of_warp{ptx::warp_max(negated_least), ptx::warp_max(most)};
+    const u32 lane = ptx::thread_index() % warp_size;
+    if (lane == 0) shared().ranges[ptx::thread_index() / warp_size] = of_warp;
+    ptx::block_barrier();
+    const Range each = shared().ranges[lane % (Threads / warp_size)];
+    return {0 - ptx::warp_max(each.least), ptx::warp_max(each.most)};
+  }
+
   // Calls `take(rank, index)` for each winner, where ranks go by index. Of equals, the first win.
-  // `Count` is a multiple of 4, and below 2^16. It ends with a barrier.
-  template <u32 K, u32 Count, class Take>
-  static ROWJIT_DEVICE void choose(const u32* words, Take take) {
-    const Cut cut = find_cut<Count>(words, K);
+  // `count` is a multiple of 4, and below 2^16. It ends with a barrier, and narrows `range`, which
+  // must hold the winners, from below.
+  template <class Take>
+  static ROWJIT_DEVICE void choose(u32 k, const u32* words, u32 count, Range& range, Take take) {
+    const Cut cut = find_cut(k, words, count, range);
+    range.least = cut.least;
     const auto kind_of = [&](u32 word) {
       return word > cut.most ? 1 : word >= cut.least ? tie : 0;
     };
 
     // An odd number of fours for each thread keeps them on different banks.
-    constexpr u32 share = (Count / 4 - 1) / Threads + 1;
-    constexpr u32 fours = share <= 2 ? share : share | 1;
+    const u32 share = (count / 4 - 1) / Threads + 1;
+    const u32 fours = share <= 2 ? share : share | 1;
     const u32 first = ptx::thread_index() * fours;
-    const u32 end = first + fours < Count / 4 ? first + fours : Count / 4;
+    const u32 end = first + fours < count / 4 ? first + fours : count / 4;
     u32 own = 0;
     for_each_word(words, first, end, 1, [&](u32 word, u32 /*index*/) { own += kind_of(word); });
 
@@ -61,6 +85,7 @@ class RadixSelect {
     alignas(16) u32 counts[bins];
     alignas(16) Words<Cut> cut;
     u32 of_warp[warp_size];
+    Range ranges[Threads / warp_size];
   };
 
   static ROWJIT_DEVICE Shared& shared() { return ptx::shared<Shared>(); }
@@ -76,15 +101,14 @@ class RadixSelect {
     }
   }
 
-  template <u32 Count>
-  static ROWJIT_DEVICE Cut find_cut(const u32* words, u32 k) {
-    Cut cut{0, ~0U, k, 0};
+  static ROWJIT_DEVICE Cut find_cut(u32 k, const u32* words, u32 count, Range range) {
+    Cut cut{range.least, range.most, k, 0};
 #pragma unroll 1
-    for (u32 shift = 32; shift > 0 && cut.is_exact == 0;) {
-      shift -= 8;
-      for_each_word(words, ptx::thread_index(), Count / 4, Threads, [&](u32 word, u32 /*index*/) {
-        const u32 bin = (word - cut.least) >> shift;
-        if (bin < bins) ptx::count_shared(shared().counts[bin]);
+    while (cut.least != cut.most && cut.is_exact == 0) {
+      const u32 shift = ptx::bit_width((cut.most - cut.least) / bins);
+      for_each_word(words, ptx::thread_index(), count / 4, Threads, [&](u32 word, u32 /*index*/) {
+        const u32 excess = word - cut.least;
+        if (excess <= cut.most - cut.least) ptx::count_shared(shared().counts[excess >> shift]);
       });
       ptx::block_barrier();
       if (ptx::thread_index() < warp_size) post_narrower(cut, shift);
@@ -111,9 +135,10 @@ class RadixSelect {
     for (u32 i = bins_per_lane; i-- > 0; above += counts.word[i]) {
       const u32 least = cut.least + ((lowest + i) << shift);
       const u32 ties = cut.ties - above;
-      if (above < cut.ties)
-        narrower = {least, least + ((1U << shift) - 1), ties, counts.word[i] == ties};
+      if (above < cut.ties) narrower = {least, cut.most, ties, counts.word[i] == ties};
     }
+    if ((cut.most - narrower.least) >> shift != 0)
+      narrower.most = narrower.least + ((1U << shift) - 1);
     shared().cut = Words<Cut>::of(narrower);
   }
 

@@ -9,10 +9,12 @@ namespace rowjit::device {
 struct Random {
   i64 seed;
   i64 offset;
+  bool is_apart = false;  // it has another set of streams
 
   // `uniform` has stream 0, and each attempt of a draw one of the others.
   ROWJIT_DEVICE Vec<u32, 4> words(u32 index, u32 stream) const {
-    Vec<u32, 4> counter{index, stream, static_cast<u32>(offset), static_cast<u32>(offset >> 32)};
+    Vec<u32, 4> counter{index, stream | (is_apart ? 1U << 31 : 0), static_cast<u32>(offset),
+                        static_cast<u32>(offset >> 32)};
 #pragma unroll
     for (u32 round = 0; round < 10; ++round) {
       const u64 even = u64{counter.element[0]} * 0xd2511f53;

@@ -28,12 +28,13 @@ struct Meshes {
 };
 
 // `values(slot)` gives the row at any columns. Every thread of the row must construct it and call
-// `weigh_row`, and the first block's threads then `select`.
+// `weigh_row`, and the first block's threads then `select`. It may be asked for fewer than `K`.
 template <u32 K, bool Smallest, class Mesh, class Plan, class Values>
 class Sieve {
  public:
-  ROWJIT_DEVICE Sieve(const Row<Plan>& row, Values values)
-      : row_(row.index()),
+  ROWJIT_DEVICE Sieve(const Row<Plan>& row, Values values, u32 k = K)
+      : k_(k),
+        row_(row.index()),
         values_(values),
         shift_((width - row.tile().head) % width),
         body_(row.tile().head + shift_),
@@ -88,7 +89,7 @@ class Sieve {
   ROWJIT_DEVICE void select(const Winners& winners) {
     kept_ = &winners[0].key;
     narrow<Mesh::first_group, 0>();
-    if constexpr (Sorted) sort_keys<threads, K>(kept_);
+    if constexpr (Sorted) sort_keys<threads>(kept_, k_);
   }
 
  private:
@@ -205,21 +206,30 @@ class Sieve {
   // groups have a `Split` of 0.
   template <u32 Group, u32 Split>
   ROWJIT_DEVICE void narrow() {
-    constexpr u32 count = Split == 0 ? first_count : padded(K * Split);
+    const u32 count = Split == 0 ? first_count : padded(k_ * Split);
     add_loose<Group, Split>();
-    RadixSelect<threads>::template choose<K, count>(
-        maxima_, [&](u32 rank, u32 group) { kept_[rank].order = group; });
+    if constexpr (Split == 0) range_ = RadixSelect<threads>::range_of(maxima_, count);
+    RadixSelect<threads>::choose(k_, maxima_, count, range_,
+                                 [&](u32 rank, u32 group) { kept_[rank].order = group; });
     name_kept<Group, Split>();
     if constexpr (Group > 1) {
-      constexpr u32 split = smaller(Group, Mesh::fan_out);
-      constexpr u32 finer = Group / split;
-      const auto start_of = [&](u32 group) {
-        return group < K * split ? number_of<split>(group) * finer : body_ + body_length_;
-      };
-      weigh<finer, smaller(Group, width)>(
-          padded(K * split), {thread_, threads}, start_of, [] {}, keeper());
-      narrow<finer, split>();
+      // Fewer than `K` may leave room to go straight to single elements.
+      if constexpr (Split == 0 && Group > Mesh::fan_out && Group < K) {
+        if (k_ <= K * Mesh::fan_out / Group) return look_closer<Group, Group>();
+      }
+      look_closer<Group, smaller(Group, Mesh::fan_out)>();
     }
+  }
+
+  template <u32 Group, u32 Split>
+  ROWJIT_DEVICE void look_closer() {
+    constexpr u32 finer = Group / Split;
+    const auto start_of = [&](u32 group) {
+      return group < k_ * Split ? number_of<Split>(group) * finer : body_ + body_length_;
+    };
+    weigh<finer, smaller(Group, width)>(
+        padded(k_ * Split), {thread_, threads}, start_of, [] {}, keeper());
+    narrow<finer, Split>();
   }
 
   // Among all of the row's groups of its size.
@@ -239,7 +249,7 @@ class Sieve {
     Key keys[each];
 #pragma unroll
     for (u32 i = 0; i < each; ++i) {
-      if (thread_ + i * threads >= K) continue;
+      if (thread_ + i * threads >= k_) continue;
       const u32 group = kept_[thread_ + i * threads].order;
       const u32 number = number_of<Split>(group);
       keys[i] = Group == 1 ? Key::of(maxima_[group], number - shift_) : Key{number, 0};
@@ -247,7 +257,7 @@ class Sieve {
     ptx::block_barrier();
 #pragma unroll
     for (u32 i = 0; i < each; ++i) {
-      if (thread_ + i * threads < K) kept_[thread_ + i * threads] = keys[i];
+      if (thread_ + i * threads < k_) kept_[thread_ + i * threads] = keys[i];
     }
     ptx::block_barrier();
   }
@@ -261,7 +271,7 @@ class Sieve {
       bool is_there = loose_.order != 0;
       if constexpr (Split > 0) {
         u32 rank = 0;
-        for (u32 left = K; is_there && left > 1; left -= left / 2)
+        for (u32 left = k_; is_there && left > 1; left -= left / 2)
           rank += kept_[rank + left / 2].low <= group / Split ? left / 2 : 0;
         is_there = is_there && kept_[rank].low == group / Split;
         group = rank * Split + group % Split;
@@ -271,6 +281,7 @@ class Sieve {
     }
   }
 
+  const u32 k_;
   const RowIndex row_;
   Values values_;
 
@@ -283,6 +294,7 @@ class Sieve {
   const u32 thread_ = ptx::thread_index();
   u32* const maxima_ = static_cast<u32*>(ptx::dynamic_shared()) + Mesh::offset / 4;
   Key* kept_ = nullptr;
+  RadixSelect<threads>::Range range_{};  // each level's winners lie within it
 };
 
 template <u32 K, bool Smallest, class Mesh, class Plan, class Values>

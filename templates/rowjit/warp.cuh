@@ -38,11 +38,13 @@ ROWJIT_DEVICE State warp_reduce(const Reduction& reduction, State state) {
 }
 
 // Of the lanes before the caller. The whole warp must call this.
-ROWJIT_DEVICE u32 warp_sum_before(u32 own) {
-  u32 before = 0;
+template <class Integer>
+ROWJIT_DEVICE Integer warp_sum_before(Integer own) {
+  Integer before = 0;
 #pragma unroll
   for (u32 distance = 1; distance < warp_size; distance *= 2) {
-    const u32 other = ptx::shuffle_xor(own, distance);
+    const Integer other =
+        shuffle_state(own, [&](u32 word) { return ptx::shuffle_xor(word, distance); });
     before += (ptx::thread_index() & distance) != 0 ? other : 0;
     own += other;
   }

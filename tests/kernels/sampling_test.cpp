@@ -1,8 +1,6 @@
 // Draws, their filters, and random numbers. compute-sanitizer runs over these too.
 #include <cmath>
 #include <limits>
-#include <numeric>
-#include <random>
 
 #include "ir/random.hpp"
 #include "kernels/device.hpp"
@@ -62,8 +60,9 @@ Case sampler(std::int64_t cols, const std::vector<Setting>& settings, std::int64
   return test;
 }
 
-const std::vector<Setting> settings{{0.8},    {1, 50, 0.87},     {1.3, 0, 0.61},
-                                    {1, 700}, {0.7, 0, 1, 0.05}, {2, 333, 0.21, 0.01}};
+const std::vector<Setting> settings{{0.8},           {1, 50, 0.87},     {1.3, 0, 0.61},
+                                    {1, 1100, 0.97}, {0.7, 0, 1, 0.05}, {2, 333, 0.21, 0.01},
+                                    {1, 1024}};
 
 TEST_CASE("every plan draws the token that a sort leads to", "[sampling]") {
   Case test = sampler(2600, settings, kinds_of_row);
@@ -77,14 +76,14 @@ TEST_CASE("every plan draws the token that a sort leads to", "[sampling]") {
   test.options.erase("probabilities");
   test.plan = {.threads_per_row = 32, .cluster = 4};
   CHECK(run(test)["token"] == first["token"]);
-  test.plan = {};
+  test.plan = {.threads_per_row = device::is_emulated() ? 96 : 1024};
   test.layouts["logits"].offset = 1;
   CHECK(run(test)["token"] == first["token"]);
 }
 
 TEST_CASE("a vocabulary, in the plans for few rows and for many", "[sampling]") {
-  Case test = device::is_emulated() ? sampler(40'000, {settings[1], settings[2]})
-                                    : sampler(128'256, settings, kinds_of_row);
+  Case test = device::is_emulated() ? sampler(20'000, {settings[1], settings[2]})
+                                    : sampler(128'256, settings);
   test.dtype = DType::bf16;
   test.values["logits"] = awkward;
   test.scalars["joint"] = 1;

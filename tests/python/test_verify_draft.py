@@ -40,6 +40,14 @@ def test_the_tokens_follow_the_target(cols, is_certain):
     assert torch.equal(tokens[:, :-1] == proposed, is_accepted)
 
 
+def test_the_draft_may_share_its_seed():
+    count, target, draft = 4000, tensor([0.5, 0.3, 0.2]), tensor([0.2, 0.2, 0.6])
+    seed = torch.arange(count, device=DEVICE)
+    proposed = rj.sample(draft.log().expand(count, 3), seed=seed)[:, None]
+    both = target.expand(count, 2, 3), proposed, draft.expand(count, 1, 3)
+    assert_drawn_from(rj.verify_draft(*both, seed=seed).tokens[:, 0], target.double())
+
+
 def test_a_certain_target_accepts_just_its_own_tokens():
     target = one_hot([[1, 2, 3]] * 5)
     proposed = tensor([[1, 2], [1, 4], [0, 2], [1, -1], [-1, 2]]).int()

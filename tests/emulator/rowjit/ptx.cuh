@@ -140,9 +140,11 @@ inline u32 warp_sum(u32 word) {
 }
 
 inline u32 ballot(bool holds) { return warp_sum(holds ? 1U << thread_index() % 32 : 0); }
+inline u32 count_bits(u32 word) { return __builtin_popcount(word); }
+inline u32 bit_width(u32 word) { return word == 0 ? 0 : 32 - __builtin_clz(word); }
 inline u32 lowest_bit(u32 word) { return __builtin_ctz(word); }
 
-inline u32 take_ticket(u32& count) { return count++; }
+inline u32 add_shared(u32& count, u32 more) { return (count += more) - more; }
 inline void count_shared(u32& count) { ++count; }
 inline void raise_shared(u32& word, u32 least) { word = word < least ? least : word; }
 
