@@ -43,7 +43,7 @@ struct KeptWriter {
   }
 
   void write_transform() const {
-    out.add("const Hadamard<{}, {}, {}> {}{{}};", plan_name(schedule, *schedule.domain_of(pass)),
+    out.add("Hadamard<{}, {}, {}> {};", plan_name(schedule, *schedule.domain_of(pass)),
             node.as<action::Hadamard>().by->number(), offset, name);
     passes.write_sweep(pass, {}, [&](auto value) { out.add("{}.put(at, {});", name, *value); });
     out.add("{}.transform();", name);

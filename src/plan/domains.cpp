@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/traversal.hpp"
 #include "plan/alignment.hpp"
 #include "support/arithmetic.hpp"
 
@@ -39,7 +38,7 @@ bool can_be_shifted(const Schedule& schedule) {
   };
   bool can = domain.cols == schedule.cols && program.operands[0].extent == Extent::matrix &&
              is_whole_row(0, {}) && schedule.column_sums.empty() && schedule.draws.empty() &&
-             nodes_of<action::Hadamard>(program).empty();
+             largest_transform(schedule) == 0;
   for_each_access(program, domain,
                   [&](std::size_t operand, Part part) { can &= is_whole_row(operand, part); });
   return can && std::ranges::none_of(domain.nodes, [&](NodeId id) {
@@ -108,6 +107,15 @@ int threads_per_group(const Schedule& schedule, const Plan& plan) {
                                     vector_width_in(schedule, *schedule.domain_of(id), plan));
   }
   return static_cast<int>(threads);
+}
+
+std::int64_t largest_transform(const Schedule& schedule) {
+  std::int64_t largest = 0;
+  for (const Node& node : schedule.program.nodes) {
+    if (node.is<action::Hadamard>())
+      largest = std::max(largest, node.as<action::Hadamard>().by->number());
+  }
+  return largest;
 }
 
 bool sums_by_sample(const Schedule& schedule) {

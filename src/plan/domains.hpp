@@ -28,6 +28,9 @@ bool ends_in_first_block(const Schedule& schedule, const Plan& plan);
 // How many neighbouring threads the largest local group takes, or 0 if there is none.
 int threads_per_group(const Schedule& schedule, const Plan& plan);
 
+// The columns of the largest group that is transformed, or 0 if there is none.
+std::int64_t largest_transform(const Schedule& schedule);
+
 // Whether sums keep an outer axis apart and run along the innermost, as adaLN's do by sample.
 bool sums_by_sample(const Schedule& schedule);
 

@@ -1,6 +1,6 @@
 #include "plan/registers.hpp"
 
-#include "ir/traversal.hpp"
+#include "plan/domains.hpp"
 #include "plan/intensity.hpp"
 #include "plan/shared_memory.hpp"
 #include "support/errors.hpp"
@@ -83,8 +83,11 @@ class RegisterPlanner {
         plan_.storage == Storage::streamed || plan_.alignment != Alignment::aligned;
     const bool needs_room = (stored > 0 && is_very_long_winded(schedule_)) ||
                             (stored > 1 && is_irregular && is_long_winded(schedule_));
-    // A transform takes 32 values through registers at a time.
-    return needs_room ? 72 : nodes_of<action::Hadamard>(schedule_.program).empty() ? 0 : 56;
+    // A transform takes 32 values through registers at a time, or else all that a thread has.
+    const bool is_large = largest_transform(schedule_) > plan_.threads_per_row * plan_.vector_width;
+    const int values = is_large ? plan_.vectors_per_thread * plan_.vector_width : 0;
+    const int to_transform = std::clamp(values, 32, 64) + least_working_registers;
+    return std::max(needs_room ? 72 : 0, largest_transform(schedule_) > 0 ? to_transform : 0);
   }
 
   const Schedule& schedule_;

@@ -233,6 +233,7 @@ class RowPlanner {
                         .is_heavy = is_intense || sums_by_column,
                         .is_indexed = shares_entries(),
                         .is_masking = is_masking(),
+                        .has_groups = group_threads_ > 0,
                         .regroups = std::ranges::count_if(program_.nodes, &Node::is_local) > 1};
     tuning_ = tuning_for(access, problem_.regime, vectors_ * cost_.bytes / matrices, traits);
     tuning_.thread_bytes *= matrices;
@@ -240,6 +241,9 @@ class RowPlanner {
     if (group_threads_ > 0 && plan_.vector_width == 1) tuning_.thread_bytes /= 2;
 
     if (access == Access::hold && widens(plan_, cost_)) tuning_.thread_bytes /= 2;
+    // With 64 columns, a thread does enough of a transform by itself to spare it a pass.
+    if (largest_transform(schedule_) >= 512 && problem_.regime == Regime::many_rows)
+      tuning_.thread_bytes = cost_.bytes * std::min(64 / plan_.vector_width, most_default_vectors);
     if (plan_.vector_width == 1 && schedule_.is_plain && sums_singly()) {
       tuning_.thread_bytes = 8 * cost_.bytes;
       tuning_.short_row_block = 128;

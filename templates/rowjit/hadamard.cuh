@@ -1,25 +1,27 @@
-// The Walsh-Hadamard transform of each group of a row's columns, in shared memory.
+// The orthonormal Walsh-Hadamard transform of each group of a row's columns, in shared memory.
 //
-// It is a butterfly for each bit of a column's index, in any order. A thread does those within its
-// vectors on their way in. Each pass then takes up to five more bits through registers.
+// It is a butterfly for each bit of a column's index, in any order. A thread does those among its
+// own columns on their way in. Each pass then takes five or six more bits through registers.
 #pragma once
 
 #include "rowjit/kept.cuh"
 
 namespace rowjit::device {
 
-// For the first `Size` of each run of so many.
+// For the first `Size` of each run of so many. The first step multiplies by `scale` too, which
+// costs it half an instruction for each value.
 template <u32 Size, u32 N>
-ROWJIT_DEVICE void butterflies(Vec<float, N>& values) {
+ROWJIT_DEVICE void butterflies(Vec<float, N>& values, float scale = 1) {
+  if constexpr (N == 1) values.element[0] *= scale;
 #pragma unroll
-  for (u32 distance = 1; distance < smaller(Size, N); distance *= 2) {
+  for (u32 distance = 1; distance < smaller(Size, N); distance *= 2, scale = 1) {
 #pragma unroll
     for (u32 i = 0; i < N; ++i) {
       if ((i & distance) != 0) continue;
-      const float a = values.element[i];
+      const float a = values.element[i] * scale;
       const float b = values.element[i + distance];
-      values.element[i] = a + b;
-      values.element[i + distance] = a - b;
+      values.element[i] = fmaf(b, scale, a);
+      values.element[i + distance] = fmaf(b, -scale, a);
     }
   }
 }
@@ -28,28 +30,48 @@ ROWJIT_DEVICE void butterflies(Vec<float, N>& values) {
 // power of two that divides the row. The row must not be shifted.
 template <class Plan, u32 Group, u32 Offset>
 class Hadamard {
+  static constexpr u32 width = Plan::vector_width;
+
  public:
-  ROWJIT_DEVICE void put(const VectorSlot<Plan>& at, Vec<float, Plan::vector_width> values) const {
-    butterflies<Group>(values);
-    float* const first = place_of(static_cast<u32>(at.column));
+  ROWJIT_DEVICE void put(const VectorSlot<Plan>& at, Vec<float, width> values) {
+    if constexpr (joins_vectors) {
 #pragma unroll
-    for (u32 i = 0; i < Plan::vector_width; ++i) first[i] = values.element[i];
+      for (u32 i = 0; i < width; ++i) own_.element[at.index * width + i] = values.element[i];
+    } else {
+      butterflies<Group>(values, scale<Group>());
+      write(static_cast<u32>(at.column) / width, values.element);
+    }
   }
 
   // The whole block must call this, after the last put.
-  ROWJIT_DEVICE void transform() const {
+  ROWJIT_DEVICE void transform() {
+    if constexpr (joins_vectors) {
+      butterflies<Group / Plan::threads_per_row>(own_, scale<Group>());
+#pragma unroll
+      for (u32 i = 0; i < Plan::vectors_per_thread; ++i)
+        write(i * Plan::threads_per_row + Seat<Plan>::thread_in_block(), own_.element + i * width);
+    }
     ptx::block_barrier();
-    pass<Plan::vector_width>();
+    pass<piece, stepped / width>();
   }
 
-  ROWJIT_DEVICE float operator[](u32 column) const { return *place_of(column); }
+  ROWJIT_DEVICE float operator[](u32 column) const {
+    return load_element(place_of(column / width, column % width));
+  }
 
   template <class Other, u32 Width, bool Loose>
   ROWJIT_DEVICE Vec<float, Width> operator[](const Slot<Other, Width, Loose>& at) const {
-    const float* const first = place_of(static_cast<u32>(at.column));
+    const auto column = static_cast<u32>(at.column);
     Vec<float, Width> values;
 #pragma unroll
-    for (u32 i = 0; i < Width; ++i) values.element[i] = first[i];
+    for (u32 i = 0; i < Width; ++i) {
+      if constexpr (Width == width) {
+        const auto some = Packed<f32, piece>::load(place_of(column / width, i / piece * piece));
+        values.element[i] = some.unpack().element[i % piece];
+      } else {
+        values.element[i] = (*this)[column + i];
+      }
+    }
     return values;
   }
 
@@ -57,39 +79,85 @@ class Hadamard {
   static constexpr u32 elements = Plan::rows_per_block * Plan::cols;
   static constexpr u32 threads = Plan::rows_per_block * Plan::threads_per_row;
 
-  // A spare word after every 32 keeps a warp on different banks, whether its lanes have vectors or
-  // runs of 32 elements at any stride. src/plan/shared_memory.cpp counts on it.
-  static ROWJIT_DEVICE constexpr u32 padded(u32 element) { return element + element / warp_size; }
+  // From one of a thread's vectors to its next.
+  static constexpr u32 stretch = Plan::threads_per_row * width;
+  static constexpr u32 per_thread = Plan::vectors_per_thread * width;
 
-  static ROWJIT_DEVICE float* memory() {
-    return reinterpret_cast<float*>(static_cast<char*>(ptx::dynamic_shared()) + Offset);
-  }
+  // Whether several of those lie in one group, and are all there at once.
+  static constexpr bool joins_vectors =
+      Group > stretch&& Group % stretch == 0 && Plan::cols == Plan::vectors_per_thread* stretch;
 
-  static ROWJIT_DEVICE float* place_of(u32 column) {
-    return memory() + padded(Seat<Plan>::place() * Plan::cols + column);
-  }
+  // So many columns of a group are left to the passes.
+  static constexpr u32 stepped = joins_vectors ? stretch : Group;
 
-  // For the bits from that of `Stride` on.
-  template <u32 Stride>
-  static ROWJIT_DEVICE void pass() {
-    if constexpr (Stride < Group) {
-      constexpr u32 size = smaller(Group / Stride, warp_size);
-      constexpr bool fills_banks = Stride < warp_size && elements % (Stride * warp_size) == 0;
-      constexpr u32 run = fills_banks ? warp_size : size;
-#pragma unroll 1
-      for (u32 task = ptx::thread_index(); task < elements / run; task += threads) {
-        float* const first = memory() + padded(task / Stride * Stride * run + task % Stride);
-        Vec<float, run> values;
-#pragma unroll
-        for (u32 i = 0; i < run; ++i) values.element[i] = first[padded(i * Stride)];
-        butterflies<size>(values);
-#pragma unroll
-        for (u32 i = 0; i < run; ++i) first[padded(i * Stride)] = values.element[i];
-      }
-      ptx::block_barrier();
-      pass<Stride * size>();
+  // A vector moves in pieces of up to 16 bytes. The second pieces lie after all the first, so that
+  // a warp's accesses have no gaps.
+  static constexpr u32 piece = smaller(width, 4);
+
+  // How many elements the first pass takes at a time.
+  static constexpr u32 first_run = stepped / width == 64 && per_thread >= 64 ? 64 : 32;
+
+  template <u32 Size>
+  static ROWJIT_DEVICE constexpr float scale() {
+    if constexpr (Size < 4) {
+      return Size == 1 ? 1 : 0.70710678F;
+    } else {
+      return scale<Size / 4>() / 2;
     }
   }
+
+  // The spare words put that pass's lanes on different banks. src/plan/shared_memory.cpp counts on
+  // them.
+  static ROWJIT_DEVICE constexpr u32 padded(u32 place) {
+    return place + place / (first_run * piece) * piece;
+  }
+
+  static ROWJIT_DEVICE f32* memory() {
+    return reinterpret_cast<f32*>(static_cast<char*>(ptx::dynamic_shared()) + Offset);
+  }
+
+  // Of element `i` of one of the row's vectors.
+  static ROWJIT_DEVICE f32* place_of(u32 vector, u32 i) {
+    const u32 first = (Seat<Plan>::place() * (Plan::cols / width) + vector) * piece;
+    const u32 half = i / piece * (elements / 2);
+    // Where the padding allows it, the compiler then has only constants to add.
+    constexpr bool adds_up = elements / 2 % (first_run * piece) == 0;
+    return memory() + (adds_up ? padded(first) + padded(half) : padded(first + half)) + i % piece;
+  }
+
+  static ROWJIT_DEVICE void write(u32 vector, const float* values) {
+#pragma unroll
+    for (u32 i = 0; i < width; i += piece) {
+      Vec<float, piece> some;
+#pragma unroll
+      for (u32 j = 0; j < piece; ++j) some.element[j] = values[i + j];
+      Packed<f32, piece>::pack(some).store(place_of(vector, i));
+    }
+  }
+
+  // For runs of `Left` places, `Stride` apart.
+  template <u32 Stride, u32 Left>
+  static ROWJIT_DEVICE void pass() {
+    if constexpr (Left > 1) {
+      constexpr u32 size = smaller(Left, first_run);
+      constexpr bool fills_banks = Stride == piece && elements % (Stride * first_run) == 0;
+      constexpr u32 run = fills_banks ? first_run : size;
+#pragma unroll 1
+      for (u32 task = ptx::thread_index(); task < elements / run; task += threads) {
+        f32* const first = memory() + padded(task / Stride * Stride * run + task % Stride);
+        Vec<float, run> values;
+#pragma unroll
+        for (u32 i = 0; i < run; ++i) values.element[i] = load_element(first + padded(i * Stride));
+        butterflies<size>(values);
+#pragma unroll
+        for (u32 i = 0; i < run; ++i) store_element(first + padded(i * Stride), values.element[i]);
+      }
+      ptx::block_barrier();
+      pass<Stride * size, Left / size>();
+    }
+  }
+
+  Vec<float, joins_vectors ? per_thread : 1> own_;
 };
 
 }  // namespace rowjit::device

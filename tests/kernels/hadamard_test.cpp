@@ -11,6 +11,7 @@ TEST_CASE("a transform in every kind of plan", "[hadamard]") {
   Case test{whole.op(), {}, DType::bf16};
   SECTION("within a vector") { test.shape = {70, 4}; }
   SECTION("several rows to a warp") { test.shape = {21, 128}; }
+  SECTION("one long pass") { test.shape = {3, 4096}; }
   SECTION("the longest row, in place") {
     test.shape = {2, 32768};
     test.in_place = {{"y", "x"}};
