@@ -54,6 +54,8 @@ struct Operation : OperationInfo {
   // do.
   std::string averaging{};
 
+  bool rows_are_heads = false;  // so that more of them count as few
+
   std::string backward{};  // the id of the operation that gives its gradients, if there is one
   std::string lack_of_backward = "none is defined";
   std::map<std::string, std::string, std::less<>> gradients{};  // their names, by their operands'

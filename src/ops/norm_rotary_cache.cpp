@@ -33,7 +33,17 @@ Value normalized_head(ProgramBuilder& p, Value x, Value is_query) {
   const Value q_weight = p.input("q_weight");
   const Value weight = where(is_query, q_weight, p.input("k_weight"));
   const Value normalized = x * rstd;
-  return normalized * (weight + p.input("weight_offset"));
+  return normalized * (p.has("weight_offset") ? weight + p.input("weight_offset") : weight);
+}
+
+// A row goes to one cache at most, so one product serves both.
+Value scaled_for_cache(ProgramBuilder& p, Value y, Value turns) {
+  if (!p.has("k_scale") && !p.has("v_scale")) return y;
+  const auto scale = [&](const char* name) {
+    return p.optional_input(name).value_or(p.constant(1));
+  };
+  const Value k_scale = scale("k_scale");
+  return y * (1 / where(turns, k_scale, scale("v_scale")));
 }
 
 // `kind` is k or v. Any other head gets an index that writes nothing.
@@ -45,7 +55,6 @@ void write_cache(ProgramBuilder& p, const std::string& kind, Value values, Value
   const Value slot = minimum(not_below, p.integer(slot_limit));
   const Value is_own = is_within(head, kv_heads);
   const Value entry = slot * kv_heads + head;
-  if (p.has(kind + "_scale")) values = values * (1 / p.input(kind + "_scale"));
   p.output(kind + "_cache", values, where(is_own, entry, p.integer(-1)).named(kind + "_entry"));
 }
 
@@ -57,9 +66,12 @@ void define_norm_rotary_cache(ProgramBuilder& p) {
   const Value sin = p.input("sin", position);
   const Value is_query = less(head.key, p.integer(0)).named("is_query");
   const Value turned = rotated(p, normalized_head(p, x, is_query), cos, sin);
-  p.output("y", where(less(head.value, p.integer(0)).named("turns"), turned, x));
-  write_cache(p, "k", turned, head.key);
-  write_cache(p, "v", x, head.value);
+  const Value turns = less(head.value, p.integer(0)).named("turns");
+  const Value y = where(turns, turned, x);
+  p.output("y", y);
+  const Value cached = scaled_for_cache(p, y, turns);
+  write_cache(p, "k", cached, head.key);
+  write_cache(p, "v", cached, head.value);
 }
 
 // A tensor that `needs` another takes its dtype by default, and must come after it. These do not.
@@ -144,7 +156,7 @@ std::vector<Operand> norm_rotary_cache_operands() {
       usually_absent(weight("q_weight", "of the queries' RMS norm; without it there is no norm")),
       needing("q_weight", usually_present(weight("k_weight", "of the keys' RMS norm"))),
       needing("q_weight", scalar_input("eps", RmsNormOptions{}.eps, "added under the square root")),
-      needing("q_weight", scalar_input("weight_offset", 0, "added to the weights in fp32")),
+      needing("q_weight", optional_number("weight_offset", 0, "added to the weights in fp32")),
       usually_present(
           per_token("slot", DType::i64, "of the caches; one outside them writes nothing")),
       scale("k"),
@@ -164,6 +176,7 @@ std::vector<Operation> norm_rotary_cache_operations() {
       define_norm_rotary_cache,
       validate_heads};
   operation.require_number_fit = require_whole_pairs;
+  operation.rows_are_heads = true;
   operation.require_signature_fit = require_companions;
   return {operation};
 }

@@ -24,6 +24,7 @@ constexpr bool Traits::*weighted = &Traits::is_weighted;
 constexpr bool Traits::*heavy = &Traits::is_heavy;
 constexpr bool Traits::*indexed = &Traits::is_indexed;
 constexpr bool Traits::*masking = &Traits::is_masking;
+constexpr bool Traits::*grouping = &Traits::has_groups;
 constexpr bool Traits::*regrouping = &Traits::regroups;
 
 using enum Access;
@@ -76,6 +77,8 @@ constexpr std::array rules{
   Rule{hold,       few,  all,            512, {  32,   256,   1,  128,  48,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,        2 * kib, {  16,   256,   1,  128,  48,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,        8 * kib, {  32,   256,   1,  128,  40,  48, 2 * mib,  1}},
+  // Groups add their shuffles to each vector's time.
+  Rule{hold,       few,  grouping,  32 * kib, {  32,   256,   1,  128,  40,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,       64 * kib, {  64,   128,   1,  128,  40,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,      320 * kib, {  64,   256,   1,  128,  32,  48, 2 * mib,  1}},
   Rule{hold,       few,  all,      896 * kib, { 128,   256,   1,  128,  32,   0, 2 * mib,  1}},

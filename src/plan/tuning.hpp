@@ -10,8 +10,9 @@ enum class Regime : std::uint8_t { many_rows, few_rows };
 
 // Up to 64 rows, a block for each cannot fill the GPU. A few more are over within a wave or two of
 // blocks if they are short, so the time of one block still matters more than their throughput.
-constexpr Regime regime_of(std::int64_t rows, std::int64_t cols) {
-  const bool is_few = rows <= 64 || (rows <= 1024 && rows * cols <= 1 << 23);
+// Where a row is one of a token's heads, a decode step has thousands.
+constexpr Regime regime_of(std::int64_t rows, std::int64_t cols, bool are_heads = false) {
+  const bool is_few = rows <= 64 || (rows <= (are_heads ? 4096 : 1024) && rows * cols <= 1 << 23);
   return is_few ? Regime::few_rows : Regime::many_rows;
 }
 
@@ -28,6 +29,7 @@ struct Traits {
   bool is_heavy = false;     // it does much arithmetic on several matrices, or sums realigned rows
   bool is_indexed = false;   // its rows share the entries of a table
   bool is_masking = false;   // it maps a long row, with only a repeated input beside it
+  bool has_groups = false;   // that its threads reduce among themselves
   bool regroups = false;     // it reduces its groups several times in turn
 };
 

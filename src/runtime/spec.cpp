@@ -34,7 +34,7 @@ void require_valid_range(const CallSpec& call) {
   operation.require_cols(call.cols);
   const ProgramFacts& facts = ProgramFacts::of(operation, call.signature);
   if (facts.least_ranged_cols > max_cols)
-    reject("{}: a kernel with parts or groups of columns serves one width, not a range",
+    reject("{}: a kernel with parts, groups, a draw or a transform serves one width, not a range",
            operation.name);
   if (call.least_cols < facts.least_ranged_cols) {
     reject("{}: a range must start at {} columns or more, not at {}", operation.name,
@@ -110,13 +110,14 @@ Spec Spec::of(const Request& request) {
   }
   const std::int64_t cols = std::max(request.cols, request.max_cols);
   const bool is_ranged = cols > request.cols;
-  CallSpec call{&operation,
-                signature,
-                cols,
-                request.alignment.value_or(is_ranged ? Alignment::shifted : Alignment::aligned),
-                request.rows ? regime_of(*request.rows, cols) : Regime::many_rows,
-                request.batch_invariant,
-                is_ranged ? request.cols : 0};
+  CallSpec call{
+      &operation,
+      signature,
+      cols,
+      request.alignment.value_or(is_ranged ? Alignment::shifted : Alignment::aligned),
+      request.rows ? regime_of(*request.rows, cols, operation.rows_are_heads) : Regime::many_rows,
+      request.batch_invariant,
+      is_ranged ? request.cols : 0};
   if (is_ranged) require_valid_range(call);
   call.strided = strided_in(call, request.strided);
   // As alignment_of would have it, so that a request and a call for the same kernel are equal.
@@ -166,7 +167,7 @@ CallSpec CallSpec::of(const Operation& operation, const Binding& binding) {
           binding.signature(),
           binding.cols(),
           alignment_of(binding, full_vector_width(operation, binding.signature())),
-          regime_of(binding.rows(), binding.cols()),
+          regime_of(binding.rows(), binding.cols(), operation.rows_are_heads),
           false,
           0,
           binding.strided()};
@@ -195,7 +196,7 @@ CallSpec CallSpec::in_range(std::int64_t rows) const {
   call.least_cols = least;
   if (most % full_vector_width(*operation, signature) != 0 && alignment == Alignment::aligned)
     call.alignment = batch_invariant ? Alignment::unaligned : Alignment::shifted;
-  if (!batch_invariant) call.regime = regime_of(rows, most);
+  if (!batch_invariant) call.regime = regime_of(rows, most, operation->rows_are_heads);
   return call;
 }
 
