@@ -21,6 +21,11 @@ constexpr std::size_t most_steps_in_pick = 20'000;
 void keep_products_apart(Program& program) {
   std::vector<bool> is_compared(program.nodes.size());
   const auto is_sign = [&](NodeId id) { return program.nodes[id].calls(Function::sign); };
+  const auto may_fuse = [](const Node& node) {
+    const bool adds = node.calls(Function::add) || node.calls(Function::subtract);
+    return (adds && varies_by_column(node.axes)) || node.calls(Function::negate) ||
+           node.is<action::Broadcast>();
+  };
   for (NodeId id = program.nodes.size(); id-- > 0;) {
     Node& node = program.nodes[id];
     const bool compares = node.is<action::Reduce>()
@@ -28,7 +33,9 @@ void keep_products_apart(Program& program) {
                               : node.is<action::Pick>() || node.is<action::Top>() ||
                                     node.is<action::Draw>() || is_compared[id];
     for (const NodeId argument : node.arguments) {
-      if (compares && varies_by_column(program.nodes[argument].axes)) is_compared[argument] = true;
+      // A product of the whole row could be fused into the sum at each column, too.
+      if (compares && (varies_by_column(program.nodes[argument].axes) || may_fuse(node)))
+        is_compared[argument] = true;
     }
     const bool is_exact =
         node.type == Type::integer || std::ranges::any_of(node.arguments, is_sign);
