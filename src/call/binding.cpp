@@ -257,9 +257,11 @@ class Binder {
     }
     refuse("{} has {}, {} has {}{}", operand.name, counted(shape.back(), "column"), first.name,
            binding_.row_length(first),
-           width == width_of(first, 0) ? ""
-                                       : formatted("; it must have {}, which is {}", width.text(),
-                                                   binding_.row_length(operand)));
+           width == width_of(first, 0)
+               ? ""
+               : formatted("; it must have {}{}, which is {}", width.text(),
+                           width.is_whole_at(binding_.cols()) ? "" : " rounded up",
+                           binding_.row_length(operand)));
   }
 
   // As NumPy broadcasts. But a per-row input with fewer axes than the matrices might mean either

@@ -30,16 +30,19 @@ Value penalized(ProgramBuilder& p, Value x) {
     }
     x = where(is_seen, where(less(zero, x), x / penalty, x * penalty), x);
   }
-  if (const auto frequency = parameter(p, "frequency_penalty")) x = x - count * *frequency;
+  if (const auto frequency = parameter(p, "frequency_penalty"))
+    x = where(is_generated, x - count * *frequency, x);
   if (const auto presence = parameter(p, "presence_penalty"))
     x = where(is_generated, x - *presence, x);
   return x;
 }
 
+// Bans come last, so that they hold even for a logit or a penalty that is not finite.
 Value processed_logits(ProgramBuilder& p) {
-  Value x = p.input("logits");
-  if (p.has("bias")) x = x + p.input("bias");
+  const std::optional<Value> bias = p.optional_input("bias");
+  Value x = bias ? p.input("logits") + *bias : p.input("logits");
   if (p.has("counts")) x = penalized(p, x);
+  if (bias) x = where(equal(*bias, p.constant(-infinity)), -infinity, x);
   return p.has("mask") ? where(bit_of_each_column(p.input("mask")), x, -infinity) : x;
 }
 

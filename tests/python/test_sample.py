@@ -236,6 +236,25 @@ def test_wrong_parameters_of_a_row(name, wrong, meaning):
     assert_same_distribution(got, distribution(logits, **meaning))
 
 
+def test_a_penalty_that_is_not_finite_touches_only_the_output_tokens():
+    counts, wrong = tensor([[0, 0, 0], [0, 0, 1]]).int(), tensor([NAN, INF, INF, NAN])
+    options = {"temperature": 0, "request": tensor([0, -1, 1, 1]), "counts": counts}
+    for name in ("frequency_penalty", "presence_penalty"):
+        tokens = rj.sample(tensor([[1.0, 2, 3]] * 4), **options, **{name: wrong})
+        assert tokens.tolist() == [2, 2, 1, -1]
+
+
+def test_a_bias_bans_any_logit():
+    logits = tensor([[INF, 1, 2], [NAN, 1, 2]])
+    assert rj.sample(logits, temperature=0, bias=tensor([-INF, 0, 0])).tolist() == [2, 2]
+
+
+def test_an_offset_has_64_bits_too():
+    logits = normal(8, WIDE)
+    tokens = rj.sample(logits, seed=1, offset=2**64 - 1)
+    assert torch.equal(tokens, rj.sample(logits, seed=1, offset=-1))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, BF16])
 def test_bias_penalties_and_mask(dtype):
     cols = WIDE + 1
@@ -297,7 +316,7 @@ def test_a_padded_vocabulary_is_a_slice():
         ({"min_p": NAN}, ValueError, "sample: min_p must be"),
         ({"top_k": 2.5}, TypeError, "sample: top_k is of type float"),
         ({"seed": 2**64}, ValueError, "sample: seed is 18446744073709551616; it must fit"),
-        ({"logprobs": 41}, ValueError, "sample: logprobs is 41; it must be from 0 to the 40"),
+        ({"logprobs": 41}, ValueError, "sample: logprobs is 41; it must be from 0 to 40"),
         ({"topk": 3}, TypeError, "unexpected keyword argument 'topk'"),
         ({"presence_penalty": 0.5}, ValueError, "sample: presence_penalty needs counts"),
         ({"bias": torch.zeros(3, 40, device=DEVICE)}, ValueError, r"bias has shape \(3, 40\)"),

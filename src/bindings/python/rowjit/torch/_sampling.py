@@ -1,5 +1,6 @@
 """sample, filtered_probabilities and verify_draft."""
 
+from numbers import Integral
 from typing import Any, NamedTuple, TypedDict, overload
 
 import torch
@@ -9,6 +10,7 @@ from typing_extensions import Unpack
 from rowjit.torch._broadcast import expanded
 from rowjit.torch._operand import columns_of
 from rowjit.torch._operation import BUILT_IN
+from rowjit.torch._topk import MAX_K
 
 
 class Sampled(NamedTuple):
@@ -51,16 +53,20 @@ def _numbers_or_rows(**parameters: Any) -> dict[str, Any]:
     }
 
 
+def _signed(op: str, name: str, bits: int | Tensor) -> int | Tensor:
+    if not isinstance(bits, Integral) or -(2**63) <= int(bits) < 2**63:
+        return bits
+    if not 0 <= int(bits) < 2**64:
+        raise ValueError(f"{op}: {name} is {bits}; it must fit in 64 bits")
+    return int(bits) - 2**64
+
+
 def _noise(
     op: str, seed: int | Tensor | None, offset: int | Tensor, like: Tensor
 ) -> dict[str, Any]:
     if seed is None:
         seed = torch.randint(2**62, like.shape[:-1], device=like.device)
-    elif isinstance(seed, int) and not -(2**63) <= seed < 2**63:
-        if not 0 <= seed < 2**64:
-            raise ValueError(f"{op}: seed is {seed}; it must fit in 64 bits")
-        seed -= 2**64
-    return _numbers_or_rows(seed=seed, offset=offset)
+    return _numbers_or_rows(seed=_signed(op, "seed", seed), offset=_signed(op, "offset", offset))
 
 
 def _adjusted(op: str, logits: Tensor, adjustments: Adjustments) -> dict[str, Any]:
@@ -132,9 +138,8 @@ def sample(
     if logprobs is None:
         return call(operands)[0]
 
-    cols = logits.shape[-1]
-    if not 0 <= logprobs <= cols:
-        raise ValueError(f"sample: logprobs is {logprobs}; it must be from 0 to the {cols} columns")
+    if not 0 <= logprobs <= (most := min(logits.shape[-1], MAX_K)):
+        raise ValueError(f"sample: logprobs is {logprobs}; it must be from 0 to {most}")
     operands["logprob"], operands["rank"] = torch.float32, torch.int64
     if logprobs > 0:
         operands.update(top_n=logprobs, top_tokens=torch.int64, top_logprobs=torch.float32)
