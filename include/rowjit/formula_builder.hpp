@@ -101,6 +101,8 @@ class Expression {
   ROWJIT_FUNCTION(sum_rows)
   ROWJIT_FUNCTION(mean_rows)
   ROWJIT_FUNCTION(sum_entries)
+  ROWJIT_FUNCTION(filter)
+  ROWJIT_FUNCTION(hadamard)
 #undef ROWJIT_FUNCTION
 
   friend Expression pow(const Expression& x, const Expression& exponent) {
@@ -135,6 +137,12 @@ class Expression {
                             const Expression& width) {
     return call("scatter", {values, columns, width});
   }
+  friend Expression sample(const Expression& x, const Expression& seed, const Expression& offset) {
+    return call("sample", {x, seed, offset});
+  }
+  friend Expression uniform(const Expression& seed, const Expression& offset) {
+    return call("uniform", {seed, offset});
+  }
   friend Expression repeat(const Expression& x, const Expression& times) {
     return call("repeat", {x, times});
   }
@@ -154,8 +162,11 @@ class Expression {
   // The row of a table at this index.
   Expression operator[](const Expression& index) const { return call("[]", {*this, index}); }
 
-  // The same reduction or `top`, for each group of so many columns: max(x).by(128).
+  // The same reduction, `top` or `hadamard`, for each group of so many columns: max(x).by(128).
   Expression by(const Expression& columns) const;
+
+  // The same `sample` or `filter`, with one more keyword: filter(x).with("top_p", p).
+  Expression with(std::string_view keyword, const Expression& value) const;
 
   // Any function of the language, by its name: Expression::apply("log1p", {x}).
   static Expression apply(std::string_view function, std::initializer_list<Expression> arguments);
@@ -218,6 +229,7 @@ class FormulaBuilder {
 
   static Expression col();
   static Expression cols();
+  static Expression row();
   static Expression rows();
 
   void output(std::string_view name, const Expression& value, std::optional<DType> dtype = {});

@@ -22,8 +22,8 @@ Value of_row(const Piece& call, std::string_view name, const Item& item) {
 Value integer_of_row(const Piece& call, std::string_view name, const Item& item) {
   const std::optional<Value> integer = exact_integer(of_row(call, name, item));
   if (!integer)
-    fault_at(call.place, "the {} of {} must be an integer; declare it i64, or cast it", name,
-             call.name);
+    fault_at(call.place, "the {} of {} must be an integer; declare it i64, or write one below 2^53",
+             name, call.name);
   return *integer;
 }
 

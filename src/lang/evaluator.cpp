@@ -369,6 +369,8 @@ class Evaluator {
         fault_at(place, "a formula may have at most {} reductions and picks",
                  max_formula_reductions);
       }
+      if (node.is<action::Draw>() && ++draws_ > max_formula_draws)
+        fault_at(place, "a formula may call sample and filter at most {} times", max_formula_draws);
       if (node.stage > max_formula_stages) {
         fault_at(place, "at most {} reductions may wait for each other in turn",
                  max_formula_stages);
@@ -446,6 +448,7 @@ class Evaluator {
   std::map<std::string, Table> tables_;
   Evaluation result_;
   std::size_t reductions_ = 0;
+  std::size_t draws_ = 0;
   std::size_t sums_ = 0;
 };
 

@@ -18,7 +18,8 @@ constexpr std::size_t max_name_length = 64;
 constexpr std::size_t max_formula_operands = 32;
 constexpr std::size_t max_formula_steps = 500;  // operators and calls
 constexpr std::size_t max_formula_reductions = 24;
-constexpr std::size_t max_formula_sums = 8;  // over rows
+constexpr std::size_t max_formula_sums = 8;   // over rows
+constexpr std::size_t max_formula_draws = 4;  // each has static shared memory of its own
 constexpr int max_formula_stages = 8;
 constexpr int max_formula_nesting = 64;
 

@@ -49,6 +49,7 @@ const std::vector<std::string> only_matrices{"($m * w)",
                                              "where((col // 2 < n) | ~($m > 0.25), $m, $r)",
                                              "softmax($m)",
                                              "log_softmax($m)",
+                                             "where(uniform(n, 1) < 0.25, $r, $m)",
                                              "exp(x - max(x)) / sum(exp(x - max(x)))"};
 
 const std::vector<std::string> reductions{"mean($m)",
@@ -101,6 +102,8 @@ const std::vector<std::string> rearranged{
     "($m * (bits >> 2 & 3))",
     "($m * by_batch)",
     "($m + by_token)",
+    "hadamard($m, by=4)",
+    "($m * uniform(n, row))",
 };
 
 const std::vector<std::string> reduced_parts{"mean($m[1:])",
@@ -112,7 +115,9 @@ const std::vector<std::string> reduced_parts{"mean($m[1:])",
                                              "pick($m, argmax(concat(z[4:], x[:4])))",
                                              "($r * of_batch)",
                                              "mean(packed)",
-                                             "entry[n % 5]"};
+                                             "entry[n % 5]",
+                                             "pick($m, sample(z, n, 7, top_k=5, top_p=0.8))",
+                                             "pick($m, sample(x / 2, row, n, top_p=0.7))"};
 
 }  // namespace
 

@@ -186,6 +186,16 @@ TEST_CASE("the builder takes no more from a shape than its axes") {
   CHECK_THROWS_WITH(builder.finish(), containing("a width must be made of cols and numbers"));
 }
 
+TEST_CASE("the builder writes keywords, and the row's number") {
+  FormulaBuilder builder;
+  const Expression x = hadamard(builder.matrix("x")).by(2);
+  builder.output("token", sample(x, 7, FormulaBuilder::row()).with("top_p", 0.5).with("top_k", 1));
+  CHECK(interpreted(builder.finish().op(), 1, 4, {{"x", {1, 1, 3, -2}}}).at("token") == Numbers{3});
+  CHECK_THROWS_WITH(x.with("top_p=1, top_k", 2), containing("is not a keyword"));
+  builder.scalar("row");
+  CHECK_THROWS_WITH(builder.finish(), containing("row() is hidden"));
+}
+
 TEST_CASE("the builder takes long and shared expressions, and refuses what the text would") {
   FormulaBuilder builder;
   Expression x = builder.matrix("x");

@@ -15,7 +15,8 @@ struct ExpressionNode {
   std::string word;  // a name, a number, an operator or a function
   std::vector<std::shared_ptr<const ExpressionNode>> arguments{};
   std::size_t depth = 0;
-  bool has_groups = false;  // its last argument is the size after by=
+  std::vector<std::string> keywords{};  // of its last arguments
+  bool is_given_name = false;           // one that an operand may hide
 
   static const ExpressionNode& of(const Expression& expression) {
     if (!expression.node_) reject("an Expression is used after it was moved from");
@@ -40,7 +41,8 @@ namespace {
 constexpr std::array<std::string_view, 5> own_words{"col", "cols", "rows", "inf", "nan"};
 
 std::string spelt(const ExpressionNode& node, std::vector<std::string> parts) {
-  if (node.has_groups) parts.back().insert(0, "by=");
+  auto part = parts.end() - std::ssize(node.keywords);
+  for (const std::string& keyword : node.keywords) part++->insert(0, keyword + "=");
   if (is_valid_name(node.word)) return formatted("{}({})", node.word, join(parts, ", "));
   if (node.word == "[]") return formatted("{}[{}]", parts[0], parts[1]);
   if (node.word == "[::]") return formatted("{}[{}:{}:{}]", parts[0], parts[1], parts[2], parts[3]);
@@ -59,6 +61,8 @@ class Writer {
   }
 
   std::string write(const ExpressionNode& node) {
+    if (node.is_given_name && std::ranges::count(names_, node.word) != 0)
+      reject("{0}() is hidden by the operand or axis called {0}; rename that", node.word);
     if (node.arguments.empty()) return node.word;
     if (const auto known = variables_.find(&node); known != variables_.end()) return known->second;
     std::vector<std::string> parts;
@@ -133,11 +137,27 @@ Expression Expression::slice(const Expression& start, const std::optional<Expres
 
 Expression Expression::by(const Expression& columns) const {
   ExpressionNode node = ExpressionNode::of(*this);
-  if (node.arguments.empty() || !detail::is_valid_name(node.word) || node.has_groups)
+  if (node.arguments.empty() || !detail::is_valid_name(node.word) || !node.keywords.empty())
     detail::reject("by() goes once, straight after a reduction or top, as in max(x).by(128)");
   node.add(columns);
-  node.has_groups = true;
+  node.keywords = {"by"};
   return Expression(std::make_shared<const ExpressionNode>(std::move(node)));
+}
+
+Expression Expression::with(std::string_view keyword, const Expression& value) const {
+  ExpressionNode node = ExpressionNode::of(*this);
+  if (node.arguments.empty() || !detail::is_valid_name(node.word))
+    detail::reject("with() goes straight after a call, as in filter(x).with(\"top_p\", p)");
+  if (!detail::is_valid_name(keyword))
+    detail::reject("{} is not a keyword", detail::quote(keyword));
+  node.add(value);
+  node.keywords.emplace_back(keyword);
+  return Expression(std::make_shared<const ExpressionNode>(std::move(node)));
+}
+
+Expression FormulaBuilder::row() {
+  return Expression(
+      std::make_shared<const ExpressionNode>(ExpressionNode{.word = "row", .is_given_name = true}));
 }
 
 Expression FormulaBuilder::matrix(std::string_view name, std::optional<DType> dtype) {
