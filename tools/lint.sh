@@ -36,10 +36,19 @@ tidy() {
 }
 export -f tidy
 export sanitizer_headers
-# clang-tidy needs a command for each file, and cannot read g++'s precompiled headers.
+# clang-tidy needs a command for each file, and cannot read g++'s precompiled headers. Most of its
+# time goes into headers, so it takes the library and the tools in CMake's large units.
+rm -rf build/lint
 cmake -S . -B build/lint -DCUDAToolkit_ROOT="$cuda_root" -DROWJIT_BUILD_TESTS=ON \
-  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
-files '*.cpp' ':!src/bindings/python' | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy -p build/lint "$0"'
+  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=40 \
+  >/dev/null
+mapfile -t units < <(find build/lint/src build/lint/tools -path '*/Unity/*.cxx')
+{
+  printf '%s\0' "${units[@]}"
+  files '*.cpp' ':!src/bindings/python' | while IFS= read -rd '' file; do
+    grep -qF "/$file\"" "${units[@]}" || printf '%s\0' "$file"
+  done
+} | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy --checks=-bugprone-suspicious-include -p build/lint "$0"'
 
 # pip builds the Python module, so there are no commands for it.
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
@@ -55,6 +64,9 @@ build/rowjit source topk --cols 50257 --dtype f32 --rows 1 --set k=50 -o build/l
 build/rowjit source gated_rms_norm_backward --cols 50257 --dtype bf16 -o build/lint_realigned.cpp
 build/rowjit source quantized_rms_norm --cols 999 --dtype bf16 --set group_scale=true \
   -o build/lint_groups.cpp
+build/rowjit source sample --cols 128256 --dtype f32 --rows 1 --set top_k=true --set top_p=true \
+  --set probabilities=true -o build/lint_draws.cpp
+build/rowjit source hadamard --cols 4096 --dtype bf16 -o build/lint_hadamard.cpp
 # All kernels of a program take the same parameters, whether they need them or not.
 tidy --checks=-misc-unused-parameters build/lint_*.cpp -- -std=c++20 -Itests/emulator -Itemplates
 wait "$mypy"
