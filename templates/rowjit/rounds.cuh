@@ -48,9 +48,9 @@ class Rounds {
           ptx::store_to_peer(lane(), slot.word[i], words.word[i], set.arrivals);
       }
     }
-    if constexpr (Plan::cluster == 1) {
-      ptx::block_barrier();
-    } else {
+    // What the speakers read may be written again after this.
+    ptx::block_barrier();
+    if constexpr (Plan::cluster > 1) {
       if (ptx::thread_index() == Plan::threads_per_row - 1)
         ptx::mbarrier_expect(set.arrivals, sizeof set.slots);
       ptx::mbarrier_wait(set.arrivals, turn / 2);
