@@ -63,14 +63,15 @@ class Hadamard {
   ROWJIT_DEVICE Vec<float, Width> operator[](const Slot<Other, Width, Loose>& at) const {
     const auto column = static_cast<u32>(at.column);
     Vec<float, Width> values;
+    if constexpr (Width == width) {
 #pragma unroll
-    for (u32 i = 0; i < Width; ++i) {
-      if constexpr (Width == width) {
-        const auto some = Packed<f32, piece>::load(place_of(column / width, i / piece * piece));
-        values.element[i] = some.unpack().element[i % piece];
-      } else {
-        values.element[i] = (*this)[column + i];
+      for (u32 i = 0; i < width; i += piece) {
+        const auto some = Packed<f32, piece>::load(place_of(column / width, i));
+#pragma unroll
+        for (u32 j = 0; j < piece; ++j) values.element[i + j] = ptx::as_float(some.bits.word[j]);
       }
+    } else {
+      values = map([&](i64 each) { return (*this)[static_cast<u32>(each)]; }, at.columns());
     }
     return values;
   }
