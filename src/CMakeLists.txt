@@ -26,6 +26,9 @@ file(CONFIGURE OUTPUT families.inc CONTENT "@families@" @ONLY)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^bindings/python/")
 add_library(rowjit_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp)
+# The linter reads the units before this is made, and a changed template then rebuilds only it.
+set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/device_library.cpp
+             PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(rowjit_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                  ${CMAKE_CURRENT_SOURCE_DIR}
                                                  ${CMAKE_CURRENT_BINARY_DIR})

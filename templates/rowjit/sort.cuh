@@ -70,7 +70,7 @@ class BitonicSort {
 template <u32 Threads>
 ROWJIT_DEVICE void sort_keys(Key* keys, u32 count) {
   // Counting takes count^2 steps, but two barriers where the network takes dozens.
-  if (count <= Threads && count <= 128) {
+  if (count <= (Threads < 128 ? Threads : 128)) {
     sort_by_counting(keys, count);
   } else {
     BitonicSort<Threads>::sort(keys, count);
