@@ -13,6 +13,9 @@ from rowjit.torch._fuse.layout import SUMS, Kernel, Port
 from rowjit.torch._fuse.refusal import Refusal
 
 _RESERVED = ("in", "out", "and", "or", "not", "scratch", "col", "cols", "rows", "inf", "nan", "pi")
+# The interpreter works in float64, where the cast alone would keep all of an integer's bits.
+_LAST_BIT = "(ceil_pow2(maximum(abs(f32({0})), 1)) / 16777216)"
+_TO_24_BITS = f"round({{0}} / {_LAST_BIT}) * {_LAST_BIT}"
 _LONGEST_NAME = 48
 _LONGEST_INLINE = 60
 _ARGUMENT = re.compile(r"\{(\d+)\}")
@@ -43,6 +46,15 @@ def _is_atomic(text: str) -> bool:
         if depth == 0 and character == " ":
             return False
     return text[0] not in "-~"
+
+
+def _may_drop_bits(node: Node) -> bool:
+    """Whether it casts an integer to float32 that may be too large for that."""
+    if node.op != "cast" or node.dtype is not torch.float32:
+        return False
+    (source,) = node.args
+    is_small = source.op in ("col", "length", "literal") and abs(source.number or 0) <= 2**24
+    return source.dtype in (torch.int32, torch.int64) and not is_small
 
 
 class Formula:
@@ -171,6 +183,8 @@ class Formula:
             return self._length(atoms(node.dims[0]))
         if node.op == "col" and not atoms(node.dims[0]):
             return "0"
+        if self.kernel.lead.example.is_cpu and _may_drop_bits(node):
+            return _TO_24_BITS
         if node.op == "column":
             return self._column(node)
         if node.op in SUMS and self._rows.leading(merged(node.along[0])):

@@ -24,9 +24,10 @@ _FUNCTIONS = {
 }
 # Their results need no rounding.
 _EXACT = {
-    **{name: name + "({0})" for name in ("abs", "sign", "floor", "ceil", "round", "relu")},
+    **{name: name + "({0})" for name in ("abs", "floor", "ceil", "round", "relu")},
     **dict.fromkeys(("neg", "negative"), "-{0}"),
     "absolute": "abs({0})",
+    "sign": "where({0} != {0}, 0, sign({0}))",
     "trunc": "where({0} < 0, ceil({0}), floor({0}))",
     "relu6": "where({0} <= 0, 0, where({0} >= 6, 6, {0}))",
 }
@@ -87,12 +88,22 @@ def _reflected(rule: Callable[..., Value]) -> Callable[..., Value]:
     return lambda input, other: rule(other, input)
 
 
+def _wrapped(operand: Value, dtype: torch.dtype) -> Value:
+    """PyTorch compares in the tensor's dtype, in which -1 may be 255."""
+    if operand.node.op != "literal":
+        return rounded(operand, dtype)
+    limits = torch.iinfo(dtype)
+    return as_value((int(operand.node.number or 0) - limits.min) % 2**limits.bits + limits.min)
+
+
 def _comparison(symbol: str) -> Callable[..., Value]:
     def rule(input: Any, other: Any) -> Value:
         dtype = _common_dtype(input, other)
         operands = [as_value(each) for each in (input, other)]
         if dtype.is_floating_point:
             operands = [rounded(each, dtype) for each in operands]
+        elif dtype in (torch.uint8, torch.int8, torch.int32) and not symbol.isalpha():
+            operands = [_wrapped(each, dtype) for each in operands]
         return apply("compare", f"{{0}} {symbol} {{1}}", *operands, dtype=torch.bool)
 
     return rule

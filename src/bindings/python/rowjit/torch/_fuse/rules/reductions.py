@@ -78,7 +78,11 @@ RULES.update(max=_extreme_and_place("max", maximum), min=_extreme_and_place("min
 
 @spelled()
 def any_(input: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    return rounded(reduce("sum", rounded(input, torch.bool), dim, keepdim), torch.bool)
+    holds = rounded(input, torch.bool)
+    # To the other reductions an empty list means all axes, and to this one none.
+    if dim is not None and not sizes_in((dim,)):
+        return holds
+    return rounded(reduce("sum", holds, dim, keepdim), torch.bool)
 
 
 @spelled()
