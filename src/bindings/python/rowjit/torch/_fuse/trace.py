@@ -77,7 +77,7 @@ class Trace:
         later = state if is_strict else State(function, args, kwargs, is_strict)
         self.read = state.reader(found, later)
         self.has_initialized = state.was_initialized_in(later)
-        self._equalities, self._permutes = tracer.equalities, tracer.permutes
+        self.equalities, self._permutes = tracer.equalities, tracer.permutes
         try:
             if kept := [each.name for each in later.tensors if tracer.has_made(each.tensor)]:
                 raise Refusal(f"it stores a tensor in {kept[0]}; return that instead")
@@ -135,7 +135,7 @@ class Trace:
         pairs = list(zip(self.inputs, tensors, strict=True))
         if not all(_is_alike(port.example, tensor) for port, tensor in pairs):
             return None
-        sizes = _Sizes()
+        sizes = TracedSizes()
         if self.refusal is not None:
             return (
                 sizes
@@ -149,7 +149,7 @@ class Trace:
         ]
         sizes.update((dim[0], size) for dim, size in dims if len(dim) == 1 and not dim[0].is_fixed)
         holds = all(sizes.of(dim) == size for dim, size in dims)
-        holds &= all(sizes.of(a) == sizes.of(b) for a, b in self._equalities)
+        holds &= all(sizes.of(a) == sizes.of(b) for a, b in self.equalities)
         return sizes if holds else None
 
     def run_for(self, tensors: Sequence[Tensor], offers_recipes: bool) -> Run | Refusal | None:
@@ -203,7 +203,7 @@ class Trace:
         return run
 
 
-class _Sizes(dict[Axis, int]):
+class TracedSizes(dict[Axis, int]):
     """An axis that no input gives has the size that it was traced with."""
 
     def __missing__(self, axis: Axis) -> int:

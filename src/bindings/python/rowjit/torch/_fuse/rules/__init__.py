@@ -9,7 +9,12 @@ __all__ = [
     "composites",
     "elementwise",
     "is_spelled",
+    "may_reduce",
     "name_of",
     "reductions",
     "views",
 ]
+
+
+def may_reduce(name: str) -> bool:
+    return name in COMPOSITES or (name in RULES and RULES[name].__module__ == reductions.__name__)
