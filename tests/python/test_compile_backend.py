@@ -15,10 +15,12 @@ from torch.utils.checkpoint import checkpoint
 
 from rowjit.torch._compile import gain
 from rowjit.torch._compile.backend import backend, replace_regions
-from support import DEVICE, assert_near, profiled_names, randn, targets
+from support import DEVICE, HAS_GPU, assert_near, profiled_names, randn, targets
 
 COLS = 48
 MEASURED_RULE = gain.RULE
+# Finding out which vectors the CPU has would take Inductor half a minute.
+QUICK = {"cpp.vec_isa_ok": False}
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +185,7 @@ LEFT = {
     "Inductor reads its rows only once": lambda x, y, t: (x * y).sum(-1),
     "Inductor fuses it with cumsum": lambda x, y, t: x.softmax(-1).cumsum(-1),
     "Inductor fuses it with mul": lambda x, y, t: (x * 2)[:, 1:].logsumexp(-1),
+    "Inductor fuses it with neg_": lambda x, y, t: (x - x.mean(-1, keepdim=True)).neg_(),
     "Inductor fuses it with setitem": changed_in_the_middle,
     "may change an input of it in place": input_changed_afterwards,
     "is given torch.float64": lambda x, y, t: x.double().softmax(-1),
@@ -260,9 +263,7 @@ def test_inductor_gets_the_rest_with_the_users_options():
         return F.log_softmax(x @ head, -1)
 
     graphs = []
-    options = {"post_grad_custom_post_pass": lambda graph: graphs.append(str(graph))}
-    # Finding out which vectors the CPU has takes the C++ compiler half a minute.
-    options["cpp.vec_isa_ok"] = False
+    options = {"post_grad_custom_post_pass": lambda graph: graphs.append(str(graph))} | QUICK
     compiled = torch.compile(function, backend=backend, options=options)
     x, head = randn(5, 8), randn(8, COLS)
     assert_alike(compiled, function, x, head)
@@ -270,12 +271,13 @@ def test_inductor_gets_the_rest_with_the_users_options():
     assert all("rowjit.formula_" in each and "aten.mm" in each for each in graphs)
 
 
-@pytest.mark.gpu
-def test_inductor_with_a_dynamic_batch():
-    compiled = torch.compile(distillation, backend=backend, dynamic=True)
-    assert_alike(compiled, distillation, *inputs(2, 3, 40000))
+def test_inductor_with_a_dynamic_batch(caplog):
+    cols = 40000 if HAS_GPU else COLS
+    compiled = torch.compile(distillation, backend=backend, dynamic=True, options=QUICK)
+    assert_alike(compiled, distillation, *inputs(2, 3, cols))
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert_alike(compiled, distillation, *inputs(5, 4, 40000))
+        assert_alike(compiled, distillation, *inputs(5, 4, cols))
+    assert "took softmax" in caplog.text
 
 
 @pytest.mark.gpu
@@ -297,9 +299,8 @@ def test_cuda_graphs(caplog):
 def test_it_is_found_by_its_name_with_no_import(tmp_path):
     if "rowjit" not in importlib.metadata.entry_points(group="torch_dynamo_backends").names:
         pytest.skip("needs the package to be installed, with its entry point")
-    code = "import torch; print(torch.compile(torch.t, backend='rowjit')(torch.ones(1, 2)).shape)"
-    code += "; import sys; print('rowjit.torch' in sys.modules)"
+    code = "import torch; print(type(torch._dynamo.lookup_backend('rowjit')).__module__)"
     result = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
-    assert result.stdout.split("\n")[:2] == ["torch.Size([2, 1])", "True"], result.stderr
+    assert result.stdout.strip() == type(backend).__module__, result.stderr

@@ -117,9 +117,11 @@ def _source_of(node: Node) -> Node:
 
 def _users_of(node: Node, region: Region) -> Iterator[Node]:
     """Those outside the region, through any views."""
+    writers = region.timeline.writers(node)
     for user in node.users:
         if user not in region.removed:
-            yield from _users_of(user, region) if base_of(user) is node else [user]
+            is_view = base_of(user) is node and user not in writers
+            yield from _users_of(user, region) if is_view else [user]
 
 
 def _is_stored(node: Node, region: Region) -> bool:
