@@ -47,6 +47,8 @@ def main() -> int:
         sizes, device = Sizes(arguments.layers, rows=8, classes=1024, width=16, tokens=8), "cpu"
     # The cases fill the cores already, and each pool of compilers would import PyTorch again.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    # Inductor would spend half a minute finding out which vectors the CPU has.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
     context = multiprocessing.get_context("spawn")
     lock, workers, processes = context.Lock(), {}, {}
     for name in arguments.cases:

@@ -107,7 +107,7 @@ def _times(steps: Sequence[Step]) -> Times:
     """They take turns, and the first to go changes, so that a drifting clock favours neither."""
     for step in steps:
         _seconds(step, 3)
-    count = max(round(_SECONDS_A_ROUND / _seconds(steps[0], 2)), 3)
+    count = max(round(_SECONDS_A_ROUND / max(_seconds(each, 2) for each in steps)), 3)
     found: dict[Step, list[float]] = {each: [] for each in steps}
     for index in range(_ROUNDS):
         for step in steps[:: -1 if index % 2 else 1]:

@@ -82,7 +82,7 @@ class RegionKernel:
                         if _is_same(own, size):
                             return tensor.shape[dim]
                 if node.target is operator.mul:
-                    return math.prod(map_arg(node.args, value_of))  # type: ignore[arg-type]
+                    return math.prod(map_arg(node.args, value_of))
                 raise Refusal(f"it uses the size {size}, which no axis of its inputs has")
             if not isinstance(size, (int, torch.SymInt)):
                 raise Refusal(f"it uses the number {node.name}, which may differ between calls")
@@ -121,7 +121,7 @@ class RegionKernel:
         return [self.region.inputs[each] for each in self._order]
 
     def launcher(self) -> Callable[..., list[Tensor]]:
-        """A function of the `arguments`. Tracing it leaves only views and the formula's operator."""
+        """A function of the `arguments`. It comes down to views and the formula's operator."""
         pairs = zip(self._ports, self.arguments, strict=True)
         plan = Plan(self.kernel, [port for port, node in pairs if example_of(node).requires_grad])
         operation = plan.operation
