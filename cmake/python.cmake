@@ -26,3 +26,10 @@ if(NOT ROWJIT_DLPACK_INCLUDE_DIR)
   FetchContent_MakeAvailable(rowjit_dlpack)
   set(ROWJIT_DLPACK_INCLUDE_DIR "${rowjit_dlpack_SOURCE_DIR}/include/dlpack")
 endif()
+
+find_path(ROWJIT_XLA_INCLUDE_DIR xla/ffi/api/c_api.h HINTS ${import_dirs}
+          PATH_SUFFIXES jaxlib/include)
+if(NOT ROWJIT_XLA_INCLUDE_DIR)
+  message(FATAL_ERROR "XLA's header xla/ffi/api/c_api.h is missing; run `pip install jaxlib`, or "
+                      "set ROWJIT_XLA_INCLUDE_DIR to the folder that holds xla/")
+endif()

@@ -1,7 +1,8 @@
 # NOMINSIZE: this module is on the path of every launch, so speed matters more than size.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN rowjit ${sources})
-target_include_directories(_native SYSTEM PRIVATE "${ROWJIT_DLPACK_INCLUDE_DIR}")
+target_include_directories(_native SYSTEM PRIVATE "${ROWJIT_DLPACK_INCLUDE_DIR}"
+                           "${ROWJIT_XLA_INCLUDE_DIR}")
 target_link_libraries(_native PRIVATE rowjit_internals)
 # Another extension in the process may hold another version of rowjit.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -11,6 +11,7 @@
 #include "outputs.hpp"
 #include "plain.hpp"
 #include "rowjit/rowjit.hpp"
+#include "xla_module.hpp"
 
 namespace rowjit::python {
 namespace {
@@ -108,4 +109,5 @@ NB_MODULE(_native, module) {
   module.def("version", rowjit::version);
   define_operations(module);
   define_formulas(module);
+  xla::define(module);
 }

@@ -67,3 +67,33 @@ class Formula:
     def load(file: bytes, /) -> Formula: ...
     def op(self) -> str: ...
     def text(self) -> bytes: ...
+
+# Capsules, for jax.ffi. xla_handler.hpp describes the custom call.
+def xla_cuda_handler() -> object: ...
+def xla_cpu_handler() -> object: ...
+def xla_use_reference(enabled: bool, /) -> None: ...
+
+# A call with no data: each operand is a number, or the name of a dtype and a shape.
+_Types = dict[str, int | float | tuple[str, tuple[int, ...]]]
+
+class Contract:
+    """An operation's contract, for a framework that has its own arrays and its own autograd."""
+
+    name: str
+    backward: str  # an id; empty if there is none
+    lack_of_backward: str
+    names_axes: bool
+
+    @staticmethod
+    def with_id(id: str, /) -> Contract: ...
+    def operands(self) -> list[dict[str, Any]]: ...
+    def output_dtype(self, inputs: _Types, output: str, /) -> str: ...
+    def output_shape(self, inputs: _Types, output: str, /) -> list[int]: ...
+    def scratch_bytes(self, operands: _Types, /) -> int:
+        """Raises for whatever a launch would refuse in these operands."""
+
+    def is_separable(self, operands: _Types, /) -> bool:
+        """Whether calls on parts of the rows give the results, once their sums are added up."""
+
+    def wire(self, operands: _Types, wanted: list[str], /) -> tuple[dict[str, str], dict[str, str]]:
+        """The backward's names for the operands that it takes, and for their gradients."""

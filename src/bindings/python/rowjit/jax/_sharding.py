@@ -1,0 +1,158 @@
+"""Runs a call on the shards of its rows, and adds up what it sums over them.
+
+JAX has three kinds of mesh axis. Along a manual one, the arrays are local already. Along an
+explicit one, their types tell how they are sharded. Along an automatic one, XLA decides later.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax import Array
+from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
+from jax.sharding import NamedSharding, PartitionSpec
+
+from rowjit.jax._axes import Labels, row_labels
+from rowjit.jax._contract import DTYPES, Arrays, Call, Type
+from rowjit.jax._custom_call import run_locally
+
+Run = Callable[[Call, Arrays], Arrays]
+
+
+def _splittable_labels(call: Call) -> dict[str, Labels]:
+    operands = call.contract.operands
+    sums = [operands[name] for name, _ in call.outputs if operands[name].is_summed]
+    if call.is_separable() and all(each.takes_f32 for each in sums):
+        return row_labels(call)
+    return {name: (None,) * len(type.shape) for name, type in call.types().items()}
+
+
+class _Split:
+    """How a call is spread over a mesh: its rows as its arrays have them, and all else whole."""
+
+    def __init__(self, call: Call, mesh: Any, specs: Mapping[str, PartitionSpec]) -> None:
+        self._call, self._mesh = call, mesh
+        self._labels = _splittable_labels(call)
+        self._mesh_axes: dict[str | None, tuple[str, ...]] = {}
+        types = call.types()
+        for name, spec in specs.items():
+            for label, size, entry in zip(
+                self._labels[name], types[name].shape, spec, strict=False
+            ):
+                axes = (entry,) if isinstance(entry, str) else tuple(entry or ())
+                is_free = label not in self._mesh_axes and self._used().isdisjoint(axes)
+                # XLA would pad uneven shards, and sums would take in the padding.
+                if label and axes and is_free and size % self._count(axes) == 0:
+                    self._mesh_axes[label] = axes
+
+    def spec(self, name: str) -> PartitionSpec:
+        return PartitionSpec(*map(self._mesh_axes.get, self._labels[name]))
+
+    def run_on_shard(self, run: Run, arrays: Arrays) -> Arrays:
+        inputs = {name: self._shard_of(name, type) for name, type in self._call.inputs}
+        outputs = {name: self._shard_of(name, type) for name, type in self._call.outputs}
+        sums = {name: axes for name in outputs if (axes := self._summed_along(name))}
+        # A partial sum is rounded only once it is complete.
+        partials = {name: outputs[name]._replace(dtype="f32") for name in sums}
+        results = run(self._call.with_types(inputs, outputs | partials), arrays)
+        for name, axes in sums.items():
+            results[name] = jax.lax.psum(results[name], axes).astype(DTYPES[outputs[name].dtype])
+        return results
+
+    def _used(self) -> set[str]:
+        return {axis for axes in self._mesh_axes.values() for axis in axes}
+
+    def _count(self, axes: tuple[str, ...]) -> int:
+        return math.prod(self._mesh.shape[axis] for axis in axes)
+
+    def _shard_of(self, name: str, type: Type) -> Type:
+        counts = (self._count(self._mesh_axes.get(label, ())) for label in self._labels[name])
+        shape = tuple(size // count for size, count in zip(type.shape, counts, strict=True))
+        return Type(type.dtype, shape)
+
+    def _summed_along(self, name: str) -> tuple[str, ...]:
+        lacking = (axes for each, axes in self._mesh_axes.items() if each not in self._labels[name])
+        return tuple(axis for axes in lacking for axis in axes)
+
+
+def _sharding_rule(call: Call) -> SdyShardingRule:
+    labels = _splittable_labels(call)
+    whole: list[str] = []
+
+    def factor(label: str | None) -> str:
+        if label is None:
+            whole.append(label := f"whole{len(whole)}")
+        return label
+
+    inputs, outputs = (
+        tuple(ArrayMapping(*map(factor, labels[name])) for name, _ in group)
+        for group in (call.inputs, call.outputs)
+    )
+    return SdyShardingRule(inputs, outputs, need_replication_factors=tuple(whole))
+
+
+def _run_on_automatic_axes(call: Call, arrays: Arrays) -> Arrays:
+    inputs, outputs = list(dict(call.inputs)), list(dict(call.outputs))
+
+    def positional(run: Callable[[Arrays], Arrays]) -> Callable[..., tuple[Array, ...]]:
+        def function(*values: Array) -> tuple[Array, ...]:
+            results = run(dict(zip(inputs, values, strict=True)))
+            return tuple(results[name] for name in outputs)
+
+        return function
+
+    def partition(mesh: Any, arguments: Any, results: Any) -> tuple[Any, ...]:
+        shaped = zip(inputs, arguments, strict=True)
+        split = _Split(call, mesh, {name: each.sharding.spec for name, each in shaped})
+        return (
+            mesh,
+            positional(lambda shards: split.run_on_shard(run_locally, shards)),
+            tuple(NamedSharding(mesh, split.spec(name)) for name in outputs),
+            tuple(NamedSharding(mesh, split.spec(name)) for name in inputs),
+        )
+
+    function = custom_partitioning(positional(lambda whole: run_locally(call, whole)))
+    function.def_partition(partition, sharding_rule=lambda *_: _sharding_rule(call))
+    return dict(zip(outputs, function(*(arrays[name] for name in inputs)), strict=True))
+
+
+def _run_on_explicit_axes(call: Call, arrays: Arrays, mesh: Any) -> Arrays:
+    specs = {name: jax.typeof(arrays[name]).sharding.spec for name, _ in call.inputs}
+    split = _Split(call, mesh, specs)
+    in_specs = {name: split.spec(name) for name in arrays}
+    shardings = {name: NamedSharding(mesh, spec) for name, spec in in_specs.items()}
+    results: Arrays = jax.shard_map(
+        lambda shards: split.run_on_shard(_run_on_automatic_axes, shards),
+        mesh=mesh,
+        in_specs=(in_specs,),
+        out_specs={name: split.spec(name) for name, _ in call.outputs},
+        axis_names=set(mesh.explicit_axes),
+        check_vma=False,
+    )(jax.reshard(arrays, shardings))
+    return results
+
+
+def _varying_axes(arrays: Arrays) -> frozenset[str]:
+    return frozenset().union(
+        *(jax.typeof(each).manual_axis_type.varying for each in arrays.values())
+    )
+
+
+def varying_like(arrays: Arrays, models: Arrays) -> Arrays:
+    """Within `shard_map`, marks arrays as differing along each axis that any model does."""
+    axes = _varying_axes(models)
+
+    def marked(name: str, array: Array) -> Array:
+        lacking = tuple(sorted(axes - _varying_axes({name: array}), key=str))
+        return jax.lax.pcast(array, lacking, to="varying") if lacking else array
+
+    return {name: marked(name, array) for name, array in arrays.items()}
+
+
+def run_sharded(call: Call, arrays: Arrays) -> Arrays:
+    meshes = (jax.typeof(each).sharding.mesh for each in arrays.values())
+    mesh = next((each for each in meshes if each.explicit_axes), None)
+    if mesh is None:
+        return varying_like(_run_on_automatic_axes(call, arrays), arrays)
+    return varying_like(_run_on_explicit_axes(call, arrays, mesh), arrays)
