@@ -54,7 +54,8 @@ mapfile -t units < <(find build/lint/src build/lint/tools -path '*/Unity/*.cxx')
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 tidy src/bindings/python/*.cpp -- -std=c++20 -Iinclude -Isrc -isystem "$cuda_root/include" \
   -isystem "$(python_include_dir)" \
-  -isystem "$packages/nanobind/include" -isystem "$packages/torch/include/ATen"
+  -isystem "$packages/nanobind/include" -isystem "$packages/torch/include/ATen" \
+  -isystem "$packages/jaxlib/include"
 
 # The device library is checked as the emulator builds it, through kernels that use every header.
 build/rowjit source layer_norm --cols 50257 --dtype bf16 --cluster 4 -o build/lint_held.cpp

@@ -116,11 +116,12 @@ set_up_python_headers() {
   [ -f "$(python_include_dir)/Python.h" ] || install_packages python3-dev/python3-devel/python
 }
 
-# For testing and linting the Python package. PyTorch is the oldest release that it supports.
+# For testing and linting the Python package. PyTorch and JAX are the oldest releases that it
+# supports.
 set_up_python() {
   set_up_python_headers
   pip_install --no-compile build expecttest matplotlib nanobind pytest torch==2.11.0 \
-    transformers==5.17.0 accelerate==1.15.0 peft==0.22.0
+    transformers==5.17.0 accelerate==1.15.0 peft==0.22.0 jax==0.10.2
 }
 
 set_up() {

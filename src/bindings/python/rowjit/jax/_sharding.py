@@ -17,8 +17,6 @@ from rowjit.jax._axes import Labels, row_labels
 from rowjit.jax._contract import DTYPES, Arrays, Call, Type
 from rowjit.jax._custom_call import run_locally
 
-Run = Callable[[Call, Arrays], Arrays]
-
 
 def _splittable_labels(call: Call) -> dict[str, Labels]:
     operands = call.contract.operands
@@ -49,13 +47,13 @@ class _Split:
     def spec(self, name: str) -> PartitionSpec:
         return PartitionSpec(*map(self._mesh_axes.get, self._labels[name]))
 
-    def run_on_shard(self, run: Run, arrays: Arrays) -> Arrays:
+    def run_on_shard(self, arrays: Arrays) -> Arrays:
         inputs = {name: self._shard_of(name, type) for name, type in self._call.inputs}
         outputs = {name: self._shard_of(name, type) for name, type in self._call.outputs}
         sums = {name: axes for name in outputs if (axes := self._summed_along(name))}
         # A partial sum is rounded only once it is complete.
         partials = {name: outputs[name]._replace(dtype="f32") for name in sums}
-        results = run(self._call.with_types(inputs, outputs | partials), arrays)
+        results = run_locally(self._call.with_types(inputs, outputs | partials), arrays)
         for name, axes in sums.items():
             results[name] = jax.lax.psum(results[name], axes).astype(DTYPES[outputs[name].dtype])
         return results
@@ -107,7 +105,7 @@ def _run_on_automatic_axes(call: Call, arrays: Arrays) -> Arrays:
         split = _Split(call, mesh, {name: each.sharding.spec for name, each in shaped})
         return (
             mesh,
-            positional(lambda shards: split.run_on_shard(run_locally, shards)),
+            positional(split.run_on_shard),
             tuple(NamedSharding(mesh, split.spec(name)) for name in outputs),
             tuple(NamedSharding(mesh, split.spec(name)) for name in inputs),
         )
@@ -120,16 +118,11 @@ def _run_on_automatic_axes(call: Call, arrays: Arrays) -> Arrays:
 def _run_on_explicit_axes(call: Call, arrays: Arrays, mesh: Any) -> Arrays:
     specs = {name: jax.typeof(arrays[name]).sharding.spec for name, _ in call.inputs}
     split = _Split(call, mesh, specs)
-    in_specs = {name: split.spec(name) for name in arrays}
-    shardings = {name: NamedSharding(mesh, spec) for name, spec in in_specs.items()}
-    results: Arrays = jax.shard_map(
-        lambda shards: split.run_on_shard(_run_on_automatic_axes, shards),
-        mesh=mesh,
-        in_specs=(in_specs,),
-        out_specs={name: split.spec(name) for name, _ in call.outputs},
-        axis_names=set(mesh.explicit_axes),
-        check_vma=False,
-    )(jax.reshard(arrays, shardings))
+    results: Arrays = jax.sharding.auto_axes(
+        lambda arrays: _run_on_automatic_axes(call, arrays),
+        axes=mesh.explicit_axes,
+        out_sharding={name: NamedSharding(mesh, split.spec(name)) for name, _ in call.outputs},
+    )(arrays)
     return results
 
 
@@ -151,6 +144,13 @@ def varying_like(arrays: Arrays, models: Arrays) -> Arrays:
 
 
 def run_sharded(call: Call, arrays: Arrays) -> Arrays:
+    # There JAX would hand `partition` no mesh.
+    context = jax.sharding.get_abstract_mesh()
+    if context.manual_axes and not context.are_all_axes_manual:
+        raise NotImplementedError(
+            f"{call.contract.name}: shard_map is over the mesh axes {context.manual_axes}; it must "
+            f"be over all of {context.axis_names}"
+        )
     meshes = (jax.typeof(each).sharding.mesh for each in arrays.values())
     mesh = next((each for each in meshes if each.explicit_axes), None)
     if mesh is None:
