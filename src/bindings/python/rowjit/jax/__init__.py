@@ -1,5 +1,7 @@
 """rowjit's operations and formulas for JAX, with gradients, under jit and vmap, and sharded."""
 
+import jax
+
 from rowjit import _nvrtc
 from rowjit.jax._custom_call import use_reference
 from rowjit.jax._formula import formula
@@ -28,5 +30,8 @@ __all__ = [
     "top_k",
     "use_reference",
 ]
+
+if jax.__version_info__ < (0, 10, 2):
+    raise ImportError(f"rowjit.jax needs JAX 0.10.2 or later, and this is {jax.__version__}")
 
 _nvrtc.preload()
