@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jnp_references import normal
 
 import rowjit.jax as rj
-from references import normal
 
 X = normal(3, 8)
 WRITE = rj.formula("in x[tokens, cols], slot[tokens]: i64\nout cache[slots at slot, cols] = x")

@@ -1,14 +1,14 @@
 """Rows stay on their devices. Whatever cannot be split is gathered, and still right."""
 
 import jax
+import jnp_references as ref
 import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jnp_references import assert_close, labels, normal, with_gradients
 
-import references as ref
 import rowjit.jax as rj
-from references import assert_close, labels, normal, with_gradients
 
 AUTO, EXPLICIT = (AxisType.Auto,) * 2, (AxisType.Explicit,) * 2
 

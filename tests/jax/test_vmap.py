@@ -2,12 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import jnp_references as ref
 import numpy as np
 import pytest
+from jnp_references import assert_agree, assert_close, labels, normal
 
-import references as ref
 import rowjit.jax as rj
-from references import assert_agree, assert_close, labels, normal
 
 
 def is_a_loop(function, *arguments):

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax import Array
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from rowjit.jax._axes import Labels, row_labels
 from rowjit.jax._contract import DTYPES, Arrays, Call, Type
@@ -103,9 +103,17 @@ def _run_on_automatic_axes(call: Call, arrays: Arrays) -> Arrays:
     def partition(mesh: Any, arguments: Any, results: Any) -> tuple[Any, ...]:
         shaped = zip(inputs, arguments, strict=True)
         split = _Split(call, mesh, {name: each.sharding.spec for name, each in shaped})
+        manual = mesh.abstract_mesh.update_axis_types(dict.fromkeys(mesh.shape, AxisType.Manual))
+
+        def run_on_shard(shards: Arrays) -> Arrays:
+            # This is traced while XLA compiles, under whatever mesh the caller has set. An explicit
+            # one would put a sharding inside the all-reduce, which XLA refuses.
+            with jax.sharding.use_abstract_mesh(manual):
+                return split.run_on_shard(shards)
+
         return (
             mesh,
-            positional(split.run_on_shard),
+            positional(run_on_shard),
             tuple(NamedSharding(mesh, split.spec(name)) for name in outputs),
             tuple(NamedSharding(mesh, split.spec(name)) for name in inputs),
         )
