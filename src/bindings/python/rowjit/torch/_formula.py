@@ -1,7 +1,6 @@
 """formula: an operation that the user writes."""
 
 import functools
-import keyword
 import os
 import threading
 from collections import namedtuple
@@ -10,20 +9,13 @@ from typing import Any
 from torch import Tensor
 
 from rowjit import _native
+from rowjit._formula_text import DEFAULT_NAME, field_names, parsed
 from rowjit.torch._operation import operation_of
-
-_DEFAULT_NAME = "formula"
 
 
 @functools.cache
 def _result_type(names: tuple[str, ...]) -> Any:
-    """A named tuple. A keyword cannot be a field, so it gets an underscore."""
-    fields = []
-    for name in names:
-        field = name
-        while keyword.iskeyword(field) or (field != name and field in names):
-            field += "_"
-        fields.append(field)
+    fields = field_names(names)
     result = namedtuple("FormulaResult", fields)  # type: ignore[misc]
     for name, field in zip(names, fields, strict=True):
         setattr(result, name, getattr(result, field))
@@ -85,21 +77,9 @@ def _parse(text: bytes, name: str) -> Formula:
     return _registered(_native.Formula.parse(text, name))
 
 
-def formula(text: str | os.PathLike[str], name: str = _DEFAULT_NAME) -> Formula:
+def formula(text: str | os.PathLike[str], name: str = DEFAULT_NAME) -> Formula:
     """The function that a formula defines, from its text or from the path of a `.row` file.
 
     `name` starts the messages of errors. A file's formula is by default named after the file.
     """
-    if isinstance(text, str):
-        # No formula's text is a single word.
-        if text.lower().endswith(".row") and len(text.split()) == 1:
-            raise ValueError(f"formula: {text!r} is taken as text; pass a file as a pathlib.Path")
-        return _parse(text.encode(), name)
-    if not isinstance(text, os.PathLike):
-        raise TypeError(
-            f"formula: text is of type {type(text).__name__}; it must be a str or a path"
-        )
-    # This raises the OSError that Python's callers expect.
-    with open(text, "rb"):
-        native = _native.Formula.load(os.fsencode(text))
-    return _registered(native) if name == _DEFAULT_NAME else _parse(native.text(), name)
+    return _registered(parsed(text, name))
