@@ -57,6 +57,11 @@ def _may_drop_bits(node: Node) -> bool:
     return source.dtype in (torch.int32, torch.int64) and not is_small
 
 
+def _is_truncation(node: Node) -> bool:
+    is_wide = node.dtype in (torch.int32, torch.int64)
+    return is_wide and any(each.dtype.is_floating_point for each in node.args)
+
+
 class Formula:
     """The text for some results of a kernel, from the `inputs` on, which may be inner nodes too.
 
@@ -75,6 +80,7 @@ class Formula:
         self.kernel, self._rows, self._for_gradients = kernel, kernel.rows, bool(wanted)
         self._row = self._rows.of(kernel.lead.node)
         nodes = in_order((each.node for each in results), [each.node for each in inputs])
+        self._truncates = any(map(_is_truncation, nodes))
         self._names = Names()
         self.inputs = {self._names.fresh(each.name): each for each in inputs if each.node in nodes}
         self.results = {self._names.fresh(each.name): each for each in results}
@@ -185,6 +191,9 @@ class Formula:
             return "0"
         if self.kernel.lead.example.is_cpu and _may_drop_bits(node):
             return _TO_24_BITS
+        if self._truncates and _may_drop_bits(node):
+            # A formula would keep the integer exact on its way back to one.
+            return "round(f32({0}))"
         if node.op == "column":
             return self._column(node)
         if node.op in SUMS and self._rows.leading(merged(node.along[0])):
