@@ -38,11 +38,12 @@ endfunction()
 # These three sweeps would take six times as long as all the rest.
 rowjit_sanitized_test(host.sanitized host_tests "~the gradients of random formulas"
                       "~pins are kept in a sound plan*" "~an invariant plan deals out the columns*")
-# These two spend their time in NVRTC, which the sanitizers slow down and cannot see into.
+# This one spends its time in NVRTC, which the sanitizers slow down and cannot see into.
 rowjit_sanitized_test(host.sanitized.mock_driver mock_driver_tests "~[.]"
-                      "~each typed call spreads*" "~typed calls pass every sample*")
+                      "~each typed call spreads*")
 rowjit_sanitized_test(host.sanitized.c_api c_api_tests)
 # To count allocations, these two replace the plain operator new with one that calls malloc.
+# NVRTC allocates so often that keeping each allocation's stack would double the time.
 set_property(TEST host.sanitized.mock_driver host.sanitized.c_api APPEND
-             PROPERTY ENVIRONMENT ASAN_OPTIONS=alloc_dealloc_mismatch=0)
+             PROPERTY ENVIRONMENT ASAN_OPTIONS=alloc_dealloc_mismatch=0:malloc_context_size=0)
 set_tests_properties(host.sanitized host.sanitized.mock_driver PROPERTIES COST 100)
