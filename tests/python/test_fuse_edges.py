@@ -28,3 +28,14 @@ def test_it_gives_exactly_what_pytorch_does(case):
     function, values, dtype = CASES[case]
     x = tensor(values).to(dtype)
     torch.testing.assert_close(rj.fuse(function)(x), function(x), rtol=0, atol=0)
+
+
+def test_only_a_cast_on_its_way_back_to_an_integer_is_rounded():
+    def winners_as_floats(x):
+        indices = x.topk(2).indices
+        return indices, indices.float()
+
+    # Tensors on the CPU get a formula of their own for such casts.
+    floats = torch.empty(4, 8, device="meta")
+    assert "round(" in rj.fuse(lambda x: x.float().long()).formula_for(floats.long())
+    assert "round(" not in rj.fuse(winners_as_floats).formula_for(floats)

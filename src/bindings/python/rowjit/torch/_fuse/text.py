@@ -79,8 +79,9 @@ class Formula:
     ) -> None:
         self.kernel, self._rows, self._for_gradients = kernel, kernel.rows, bool(wanted)
         self._row = self._rows.of(kernel.lead.node)
-        nodes = in_order((each.node for each in results), [each.node for each in inputs])
-        self._truncates = any(map(_is_truncation, nodes))
+        leaves = [each.node for each in inputs]
+        nodes = in_order((each.node for each in results), leaves)
+        self._truncated = set(in_order(filter(_is_truncation, nodes), leaves))
         self._names = Names()
         self.inputs = {self._names.fresh(each.name): each for each in inputs if each.node in nodes}
         self.results = {self._names.fresh(each.name): each for each in results}
@@ -191,7 +192,7 @@ class Formula:
             return "0"
         if self.kernel.lead.example.is_cpu and _may_drop_bits(node):
             return _TO_24_BITS
-        if self._truncates and _may_drop_bits(node):
+        if node in self._truncated and _may_drop_bits(node):
             # A formula would keep the integer exact on its way back to one.
             return "round(f32({0}))"
         if node.op == "column":
