@@ -67,9 +67,9 @@ set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
 # The older kind of search path goes before LD_LIBRARY_PATH, which may hold a real driver.
 target_link_options(mock_driver INTERFACE LINKER:--disable-new-dtags)
-rowjit_test_program(mock_driver_tests runtime/calls_test.cpp runtime/mock_driver_test.cpp
-                    runtime/tuning_test.cpp deploy/warm_up_test.cpp samples/table_test.cpp
-                    common/allocations.cpp)
+rowjit_test_program(mock_driver_tests runtime/calls_test.cpp runtime/call_rules_test.cpp
+                    runtime/mock_driver_test.cpp runtime/tuning_test.cpp deploy/warm_up_test.cpp
+                    samples/table_test.cpp common/allocations.cpp)
 target_link_libraries(mock_driver_tests PRIVATE mock_driver rowjit_samples)
 rowjit_test(host.mock_driver mock_driver_tests)
 
