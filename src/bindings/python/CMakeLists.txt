@@ -1,6 +1,6 @@
 # NOMINSIZE: this module is on the path of every launch, so speed matters more than size.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_native NOMINSIZE NB_DOMAIN rowjit ${sources})
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_DOMAIN rowjit ${sources})
 target_include_directories(_native SYSTEM PRIVATE "${ROWJIT_DLPACK_INCLUDE_DIR}"
                            "${ROWJIT_XLA_INCLUDE_DIR}")
 target_link_libraries(_native PRIVATE rowjit_internals)

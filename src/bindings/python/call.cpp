@@ -92,7 +92,7 @@ class Call {
   bool read_number(std::size_t index) {
     PyObject* number = operands_[index].ptr();
     if (PyFloat_Check(number)) {
-      given_.set(index, PyFloat_AS_DOUBLE(number));
+      given_.set(index, PyFloat_AsDouble(number));
     } else if (PyLong_Check(number)) {
       const std::int64_t integer = PyLong_AsLongLong(number);
       if (integer == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -280,8 +280,8 @@ nb::object try_call_over(const NativeOperation& operation, const nb::dict& by_na
   PyObject* sizes = row_shape.ptr();
   std::int64_t cols = 0;
   const bool is_one_axis =
-      (PyTuple_Check(sizes) || PyList_Check(sizes)) && PySequence_Fast_GET_SIZE(sizes) == 1 &&
-      nb::try_cast(nb::handle(PySequence_Fast_GET_ITEM(sizes, 0)), cols, false);
+      (PyTuple_Check(sizes) || PyList_Check(sizes)) && nb::len(row_shape) == 1 &&
+      nb::try_cast(nb::object(row_shape[0]), cols, false);
   return is_one_axis ? attempt(operation, by_name, true, false, cols) : nb::none();
 }
 

@@ -49,9 +49,9 @@ std::optional<std::size_t> NativeOperation::index_of(nb::handle name) const {
 OutputRequest::OutputRequest(nb::handle request) {
   if (!request.is_valid() || request.is(Py_True)) return;
   if (PyTuple_Check(request.ptr())) {
-    dtype = PyTuple_GET_ITEM(request.ptr(), 0);
-    if (PyTuple_GET_ITEM(request.ptr(), 1) != Py_None) shape = PyTuple_GET_ITEM(request.ptr(), 1);
-    if (PyTuple_GET_SIZE(request.ptr()) == 3) inner_axes = nb::cast<std::size_t>(request[2]);
+    dtype = PyTuple_GetItem(request.ptr(), 0);
+    if (PyTuple_GetItem(request.ptr(), 1) != Py_None) shape = PyTuple_GetItem(request.ptr(), 1);
+    if (PyTuple_Size(request.ptr()) == 3) inner_axes = nb::cast<std::size_t>(request[2]);
   } else {
     (request.type().is(Torch::instance().dtype_type) ? dtype : tensor) = request;
   }
@@ -99,8 +99,8 @@ bool Operands::can_be(std::size_t operand, nb::handle value) const {
   if ((operation_->tensor_inputs | operation_->written_tables).has(operand))
     return torch.is_tensor(value);
   if (PyTuple_Check(object)) {
-    const Py_ssize_t size = PyTuple_GET_SIZE(object);
-    return (size == 2 || size == 3) && is_dtype(PyTuple_GET_ITEM(object, 0));
+    const Py_ssize_t size = PyTuple_Size(object);
+    return (size == 2 || size == 3) && is_dtype(PyTuple_GetItem(object, 0));
   }
   return object == Py_True || is_dtype(value) || torch.is_tensor(value);
 }
@@ -133,7 +133,7 @@ nb::tuple Operands::tuple_of(OperandSet operands) const {
   nb::tuple tuple = blank_tuple(operands.size());
   Py_ssize_t position = 0;
   for (const std::size_t index : operands) {
-    PyTuple_SET_ITEM(tuple.ptr(), position++, objects_[index].inc_ref().ptr());
+    PyTuple_SetItem(tuple.ptr(), position++, objects_[index].inc_ref().ptr());
   }
   return tuple;
 }

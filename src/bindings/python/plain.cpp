@@ -18,9 +18,13 @@ bool lacks_memory(nb::handle tensor, const DLTensor& view) {
 
 bool is_plain(nb::handle argument) {
   PyObject* object = argument.ptr();
-  if (PyList_Check(object) || PyTuple_Check(object)) {
-    return std::ranges::all_of(
-        std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object)), is_plain);
+  const bool is_list = PyList_Check(object);
+  if (is_list || PyTuple_Check(object)) {
+    const auto item = is_list ? PyList_GetItem : PyTuple_GetItem;
+    for (Py_ssize_t index = 0; index < Py_SIZE(object); ++index) {
+      if (!is_plain(item(object, index))) return false;
+    }
+    return true;
   }
   return !Torch::instance().is_tensor(argument) || plain_view(argument).has_value();
 }

@@ -15,8 +15,8 @@ ContiguousLayout contiguous_layout(std::span<const std::int64_t> shape) {
   ContiguousLayout layout{shape, blank_tuple(shape.size()), blank_tuple(shape.size())};
   std::int64_t stride = 1;
   for (auto axis = std::ssize(shape); axis-- > 0;) {
-    PyTuple_SET_ITEM(layout.sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
-    PyTuple_SET_ITEM(layout.strides.ptr(), axis, PyLong_FromLongLong(stride));
+    PyTuple_SetItem(layout.sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+    PyTuple_SetItem(layout.strides.ptr(), axis, PyLong_FromLongLong(stride));
     stride *= std::max<std::int64_t>(shape[axis], 1);
   }
   return layout;
@@ -86,8 +86,8 @@ nb::object allocate(DLDevice device, std::span<const std::int64_t> shape, nb::ha
   const nb::object strides = blank_tuple(shape.size());
   std::int64_t stride = 1;
   const auto place = [&](std::size_t axis) {
-    PyTuple_SET_ITEM(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
-    PyTuple_SET_ITEM(strides.ptr(), axis, PyLong_FromLongLong(stride));
+    PyTuple_SetItem(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+    PyTuple_SetItem(strides.ptr(), axis, PyLong_FromLongLong(stride));
     stride *= std::max<std::int64_t>(shape[axis], 1);
   };
   const std::size_t last = shape.size() - 1;
@@ -153,7 +153,7 @@ OnDevice::OnDevice(DLDevice device) {
 
 OnDevice::~OnDevice() {
   if (!restore_.is_valid()) return;
-  const nb::object result = nb::steal(PyObject_CallOneArg(restore_.ptr(), previous_.ptr()));
+  const nb::object result = nb::steal(PyObject_CallFunctionObjArgs(restore_.ptr(), previous_.ptr(), nullptr));
   if (!result.is_valid()) PyErr_WriteUnraisable(restore_.ptr());
 }
 
