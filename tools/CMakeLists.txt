@@ -37,5 +37,5 @@ add_executable(rowjit_cli
   cli/tune.cpp)
 target_include_directories(rowjit_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(rowjit_cli PRIVATE rowjit_gpu rowjit_cli11)
-set_target_properties(rowjit_cli PROPERTIES OUTPUT_NAME rowjit UNITY_BUILD OFF
+set_target_properties(rowjit_cli PROPERTIES OUTPUT_NAME rowjit
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

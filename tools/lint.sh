@@ -40,8 +40,7 @@ export sanitizer_headers
 # time goes into headers, so it takes the library and the tools in CMake's large units.
 rm -rf build/lint
 cmake -S . -B build/lint -DCUDAToolkit_ROOT="$cuda_root" -DROWJIT_BUILD_TESTS=ON \
-  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=40 \
-  >/dev/null
+  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
 mapfile -t units < <(find build/lint/src build/lint/tools -path '*/Unity/*.cxx')
 {
   printf '%s\0' "${units[@]}"
