@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(rowjit VERSION 0.2.0 LANGUAGES CXX
+project(rowjit VERSION 0.3.0 LANGUAGES CXX
         DESCRIPTION "Row-wise CUDA reductions, generated and compiled at run time")
 
 option(ROWJIT_BUILD_CLI "Build the rowjit command" ${PROJECT_IS_TOP_LEVEL})

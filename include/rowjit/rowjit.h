@@ -77,7 +77,7 @@ typedef void (*rowjit_callback)(const char* message, void* user_data);
 
 // NOLINTEND(modernize-use-using)
 
-// Such as "0.2.0".
+// Such as "0.3.0".
 const char* rowjit_version(void);
 
 // The message of this thread's latest failure, or "". It lasts until the thread's next failure.
