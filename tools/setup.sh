@@ -124,6 +124,18 @@ set_up_python() {
     transformers==5.17.0 accelerate==1.15.0 peft==0.22.0 jax==0.10.2
 }
 
+# Makes the environment in the folder $1, unless it is there. Further arguments name its packages.
+conda_environment() {
+  [ ! -e "$1/complete" ] || return 0
+  if ! has micromamba; then
+    echo "This needs micromamba, for packages from conda-forge: see https://mamba.readthedocs.io" >&2
+    return 1
+  fi
+  rm -rf "$1"
+  micromamba create --quiet --yes --no-rc --channel conda-forge --prefix "$@"
+  touch "$1/complete"
+}
+
 set_up() {
   set_up_compiler
   set_up_libraries

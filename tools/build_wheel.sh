@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Builds a manylinux_2_28 wheel into dist/, with a toolchain from conda-forge. Needs micromamba.
+# Usage: build_wheel.sh [PYTHON_VERSION]. The wheel for 3.12, the default, serves later versions too.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+version=${1:-3.12}
+toolchain=$deps/wheel-$version
+conda_environment "$toolchain" --file "$root/tools/wheel/environment.yml" "python=$version"
+
+# Some flags of a user's own, such as -march=native, would make a wheel that runs only here.
+unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PYTHONPATH
+export PATH=$toolchain/bin:$PATH CMAKE_PREFIX_PATH=$toolchain CXX=x86_64-conda-linux-gnu-g++
+export LDFLAGS="-static-libstdc++ -static-libgcc"
+
+# The build's packages are installed here, and not in a passing environment, for their notices.
+python=$toolchain/bin/python
+install() { "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore "$@"; }
+install auditwheel build wheel
+install -r <(cd "$root" && "$python" -c \
+  'import build; print(*build.ProjectBuilder(".").build_system_requires, sep="\n")')
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+"$python" -m build --wheel --no-isolation --outdir built "$root" \
+  -Ccmake.define.OPENSSL_USE_STATIC_LIBS=ON
+
+"$python" -m wheel unpack --dest unpacked built/*.whl
+# The compiler adds a search path into the toolchain.
+patchelf --remove-rpath unpacked/*/rowjit/{_native*.so,bin/rowjit}
+licenses=$(echo unpacked/*/*.dist-info)/licenses
+mkdir -p "$licenses"
+"$python" -X utf8 "$root/tools/wheel/notices.py" >"$licenses/THIRD_PARTY_NOTICES.txt"
+"$python" -m wheel pack unpacked/*
+
+# This fails if a file needs more of the system than the tag allows.
+"$python" -m auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$root/dist" *.whl
