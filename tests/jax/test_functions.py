@@ -38,6 +38,11 @@ CASES = {
         ref.layer_norm,
         (X, normal(3, 40), normal(40)),
     ),
+    "layer_norm with one weight, and one bias for each head": (
+        rj.layer_norm,
+        ref.layer_norm,
+        (X, np.float32(2), normal(3, 1)),
+    ),
     "both outputs of a residual norm": (
         residual_norm,
         lambda x, r, w: (x + r, ref.rms_norm(x + r, w)),
@@ -73,6 +78,22 @@ def test_gradients_have_the_dtypes_of_their_inputs():
     got = ref.with_gradients(rj.rms_norm)(x, weight)
     wide = ref.with_gradients(lambda x, w: ref.rms_norm(x.astype(w.dtype), w).astype(x.dtype))
     assert_close(got, wide(x, weight), tolerance=5e-2)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32])
+def test_labels_of_any_integer_dtype(dtype):
+    target = labels(2, 3, classes=40)
+    assert_close(rj.cross_entropy(X, target.astype(dtype)), rj.cross_entropy(X, target))
+
+
+def test_what_is_made_of_python_numbers_takes_the_dtype_that_is_needed():
+    with jax.enable_x64(True):
+        masked = rj.softmax(X, mask=jnp.where(X > 0, 0.0, -jnp.inf))
+        halved = rj.operation("softmax")(x=X, temperature=2)["y"]
+        draw = jax.jit(lambda t: rj.sample(jax.random.key(0), X, temperature=t))
+        tokens = draw(np.float64(0))
+    assert_close((masked, halved), (jax.nn.softmax(X, where=X > 0), jax.nn.softmax(X / 2)))
+    np.testing.assert_array_equal(tokens, X.argmax(-1))
 
 
 def test_in_a_checkpointed_scan():

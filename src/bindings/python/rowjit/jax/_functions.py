@@ -15,10 +15,28 @@ def _call(op: str, **operands: Any) -> Arrays:
     return apply(contract_of(op), operands)
 
 
+def _as_indices(op: str, name: str, value: Any) -> Array:
+    """Kernels take int32 and int64, and tokens are often stored in less, or unsigned."""
+    array = as_array(op, name, value)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        return array
+    return array.astype(jnp.int64 if array.dtype.itemsize == 8 else jnp.int32)
+
+
+def _for_each_column(op: str, name: str, value: Array | None, x: Array) -> Array | None:
+    """A kernel shares an operand among rows, but not among columns."""
+    if value is None:
+        return None
+    array, row = as_array(op, name, value), as_array(op, "x", x).shape[-1:]
+    is_shared = array.shape[-1:] in ((), (1,))
+    return jnp.broadcast_to(array, array.shape[:-1] + row) if is_shared else array
+
+
 def _axis_last(op: str, x: Array, axis: int) -> Array:
-    rank = as_array(op, "x", x).ndim
+    shape = as_array(op, "x", x).shape
+    rank = len(shape)
     if not -rank <= operator.index(axis) < rank:
-        raise ValueError(f"{op}: axis is {axis}, but x has shape {x.shape}")
+        raise ValueError(f"{op}: axis is {axis}, but x has shape {shape}")
     return x if axis % rank == rank - 1 else jnp.moveaxis(x, axis, -1)
 
 
@@ -29,10 +47,8 @@ def _softmax(op: str, x: Array, axis: int, scale: float, mask: Array | None) -> 
         sizes = zip(reversed(mask.shape), reversed(x.shape), strict=False)
         if mask.ndim > x.ndim or any(own not in (1, size) for own, size in sizes):
             raise ValueError(f"{op}: mask has shape {mask.shape}; it must broadcast to {x.shape}")
-        # A kernel shares a mask among rows, but not among columns.
         mask = jnp.moveaxis(jnp.expand_dims(mask, range(x.ndim - mask.ndim)), axis, -1)
-        mask = jnp.broadcast_to(mask, (*mask.shape[:-1], rows.shape[-1]))
-    y = _call(op, x=rows, scale=scale, mask=mask)["y"]
+    y = _call(op, x=rows, scale=scale, mask=_for_each_column(op, "mask", mask, rows))["y"]
     return y if rows is x else jnp.moveaxis(y, -1, axis)
 
 
@@ -56,6 +72,7 @@ def logsumexp(x: Array, axis: int, *, keepdims: bool = False) -> Array:
 
 def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> Array:
     """Of the last axis."""
+    weight = _for_each_column("rms_norm", "weight", weight, x)
     return _call("rms_norm", x=x, weight=weight, eps=eps)["y"]
 
 
@@ -63,6 +80,8 @@ def layer_norm(
     x: Array, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5
 ) -> Array:
     """Of the last axis."""
+    weight = _for_each_column("layer_norm", "weight", weight, x)
+    bias = _for_each_column("layer_norm", "bias", bias, x)
     return _call("layer_norm", x=x, weight=weight, bias=bias, eps=eps)["y"]
 
 
@@ -78,7 +97,7 @@ def cross_entropy(
     return _call(
         "cross_entropy",
         x=logits,
-        target=labels,
+        target=_as_indices("cross_entropy", "labels", labels),
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
         z_loss=z_loss,
@@ -108,9 +127,14 @@ def sample(
     # A row's draw follows from its seed and its offset alone, so the key gives each 64 bits.
     seed, offset = jax.random.bits(key, (2, *logits.shape[:-1]), jnp.uint32).astype(jnp.int32)
     filters = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
-    operands = {
-        f"row_{name}" if hasattr(value, "shape") else name: value for name, value in filters.items()
-    }
+    operands: dict[str, Any] = {}
+    for name, value in filters.items():
+        if not hasattr(value, "shape"):
+            operands[name] = value
+        elif name == "top_k":
+            operands["row_top_k"] = _as_indices("sample", name, value)
+        else:
+            operands[f"row_{name}"] = as_array("sample", name, value).astype(jnp.float32)
     return _call(
         "sample", logits=logits, row_seed=seed, row_offset=offset, token=jnp.int32, **operands
     )["token"]

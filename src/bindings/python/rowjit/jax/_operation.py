@@ -15,9 +15,17 @@ from rowjit.jax._gradients import run_differentiably
 
 
 def as_array(op: str, name: str, value: Any) -> Array:
-    if not isinstance(value, (Array, np.ndarray, np.generic)):
+    is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
+    if not (is_number or isinstance(value, (Array, np.ndarray, np.generic))):
         raise TypeError(f"{op}: {name} is of type {type(value).__name__}; it must be an array")
     return jnp.asarray(value)
+
+
+def _as_tensor(op: str, operand: Operand, value: Any) -> Array:
+    array = as_array(op, operand.name, value)
+    # What is made of Python's numbers has no dtype of its own, though JAX calls it int or float64.
+    is_open = jax.typeof(array).weak_type and jnp.isdtype(array.dtype, ("integral", "real floating"))
+    return array.astype(jnp.float32) if is_open and operand.takes_f32 else array
 
 
 def _as_number(op: str, operand: Operand, value: Any) -> int | float:
@@ -71,7 +79,7 @@ def apply(contract: Contract, operands: Mapping[str, Any]) -> Arrays:
         elif operand.is_number:
             scalars[name] = _as_number(op, operand, value)
         else:
-            arrays[name] = as_array(op, name, value)
+            arrays[name] = _as_tensor(op, operand, value)
 
     inputs = contract.types_of(arrays)
     known_types: dict[str, Any] = {**scalars, **inputs}
