@@ -63,3 +63,10 @@ def test_sample_with_a_key_and_a_temperature_for_each_member():
     draw = jax.jit(lambda key, t: rj.sample(key, logits, temperature=t))
     expected = np.stack([draw(*each) for each in zip(keys, temperatures, strict=True)])
     np.testing.assert_array_equal(jax.vmap(draw)(keys, temperatures), expected)
+
+
+def test_one_value_for_the_rows_of_each_member_is_one_launch():
+    batched = jax.vmap(lambda x, t: rj.operation("softmax")(x=x, temperature=t)["y"])
+    arguments = normal(2, 3, 40), np.float32([0.5, 2])
+    assert_agree(batched, jax.vmap(lambda x, t: jax.nn.softmax(x / t)), *arguments)
+    assert not is_a_loop(ref.with_gradients(batched), *arguments)

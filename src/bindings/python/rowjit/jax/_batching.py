@@ -37,9 +37,13 @@ def _with_batch(call: Call, operand: Operand, shape: Shape) -> tuple[Shape, int]
     """
     contract, types = call.contract, call.types()
     if not contract.native.names_axes:
-        rank = len(types[contract.first].shape)
+        matrix = types[contract.first].shape
+        rank = len(matrix)
         if operand.is_output and not (operand.has_rows or operand.has_columns):
             return None
+        if operand.has_rows and not operand.has_columns and math.prod(shape) == 1:
+            # A kernel shares one element among all rows, but not one among each member's.
+            return matrix[:-1] + shape[rank - 1 :], 0
         return (1,) * (rank - lacks_last_axis(operand, shape, rank) - len(shape)) + shape, 0
     if ANY_AXES not in operand.axes:
         return None
