@@ -65,6 +65,21 @@ def test_sharded_columns_are_gathered(kinds):
     assert "all-gather" in text
 
 
+def test_a_result_has_the_type_of_an_input_that_was_gathered():
+    counted = rj.formula("in x[rows, cols]\nout y = x * row")
+    x = jax.ShapeDtypeStruct(
+        (4, 40), X.dtype, sharding=NamedSharding(mesh_of(EXPLICIT), P("a", "b"))
+    )
+    for function in (rj.softmax, lambda x: counted(x=x)):
+        assert jax.jit(function).trace(x).jaxpr.out_avals[0].sharding.spec == P("a", "b")
+
+
+def test_members_of_a_sharded_batch_run_in_turn():
+    total = rj.formula("in x[rows, cols]\nout total = sum_rows(max(x))")
+    batched, reference = jax.vmap(lambda x: total(x=x)), lambda x: x.max(-1).sum(-1)
+    run_and_compare(batched, reference, mesh_of(EXPLICIT), (X,), (P("a", "b"),))
+
+
 def test_a_call_that_counts_its_rows_sees_them_all():
     function = rj.formula("in x[rows, cols]\nout y = x * row\nout m = mean_rows(x)")
     run_and_compare(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from rowjit.jax._axes import ANY_AXES, lacks_last_axis
 from rowjit.jax._contract import Arrays, Call, Operand, Shape, Type
-from rowjit.jax._sharding import run_sharded
+from rowjit.jax._sharding import map_members, run_sharded
 
 
 def run(call: Call, arrays: Arrays) -> Arrays:
@@ -26,7 +26,7 @@ def _run_batch(
     batched = {name: array for name, array in arrays.items() if in_batched[0][name]}
     results = _as_more_rows(call, size, arrays, batched) if call.is_separable() else None
     if results is None:
-        results = jax.lax.map(lambda member: run(call, arrays | member), batched)
+        results = map_members(lambda member: run(call, arrays | member), batched)
     return results, dict.fromkeys(results, True)
 
 

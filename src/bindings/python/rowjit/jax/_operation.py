@@ -24,7 +24,9 @@ def as_array(op: str, name: str, value: Any) -> Array:
 def _as_tensor(op: str, operand: Operand, value: Any) -> Array:
     array = as_array(op, operand.name, value)
     # What is made of Python's numbers has no dtype of its own, though JAX calls it int or float64.
-    is_open = jax.typeof(array).weak_type and jnp.isdtype(array.dtype, ("integral", "real floating"))
+    is_open = jax.typeof(array).weak_type and jnp.isdtype(
+        array.dtype, ("integral", "real floating")
+    )
     return array.astype(jnp.float32) if is_open and operand.takes_f32 else array
 
 

@@ -26,12 +26,27 @@ def _splittable_labels(call: Call) -> dict[str, Labels]:
     return {name: (None,) * len(type.shape) for name, type in call.types().items()}
 
 
-class _Split:
-    """How a call is spread over a mesh: its rows as its arrays have them, and all else whole."""
+def _all_labels(call: Call) -> dict[str, Labels]:
+    """Those of the rows, and one for the columns of each width and for a table's indexed axis."""
+    types, found = call.types(), {}
+    for name, of_rows in row_labels(call).items():
+        operand, shape, labels = call.contract.operands[name], types[name].shape, list(of_rows)
+        if operand.has_columns and shape:
+            labels[-1] = f"columns{shape[-1]}"
+        found[name] = tuple(
+            label or (f"{name}_{axis}" if operand.is_table else None)
+            for axis, label in enumerate(labels)
+        )
+    return found
 
-    def __init__(self, call: Call, mesh: Any, specs: Mapping[str, PartitionSpec]) -> None:
-        self._call, self._mesh = call, mesh
-        self._labels = _splittable_labels(call)
+
+class _Split:
+    """How a call is spread over a mesh: labelled axes as its arrays have them, the rest whole."""
+
+    def __init__(
+        self, call: Call, labels: dict[str, Labels], mesh: Any, specs: Mapping[str, PartitionSpec]
+    ) -> None:
+        self._call, self._labels, self._mesh = call, labels, mesh
         self._mesh_axes: dict[str | None, tuple[str, ...]] = {}
         types = call.types()
         for name, spec in specs.items():
@@ -101,8 +116,8 @@ def _run_on_automatic_axes(call: Call, arrays: Arrays) -> Arrays:
         return function
 
     def partition(mesh: Any, arguments: Any, results: Any) -> tuple[Any, ...]:
-        shaped = zip(inputs, arguments, strict=True)
-        split = _Split(call, mesh, {name: each.sharding.spec for name, each in shaped})
+        specs = {name: each.sharding.spec for name, each in zip(inputs, arguments, strict=True)}
+        split = _Split(call, _splittable_labels(call), mesh, specs)
         manual = mesh.abstract_mesh.update_axis_types(dict.fromkeys(mesh.shape, AxisType.Manual))
 
         def run_on_shard(shards: Arrays) -> Arrays:
@@ -125,7 +140,8 @@ def _run_on_automatic_axes(call: Call, arrays: Arrays) -> Arrays:
 
 def _run_on_explicit_axes(call: Call, arrays: Arrays, mesh: Any) -> Arrays:
     specs = {name: jax.typeof(arrays[name]).sharding.spec for name, _ in call.inputs}
-    split = _Split(call, mesh, specs)
+    # What is gathered for the kernel is split again, since the carry of a loop must keep its type.
+    split = _Split(call, _all_labels(call), mesh, specs)
     results: Arrays = jax.sharding.auto_axes(
         lambda arrays: _run_on_automatic_axes(call, arrays),
         axes=mesh.explicit_axes,
@@ -164,3 +180,23 @@ def run_sharded(call: Call, arrays: Arrays) -> Arrays:
     if mesh is None:
         return varying_like(_run_on_automatic_axes(call, arrays), arrays)
     return varying_like(_run_on_explicit_axes(call, arrays, mesh), arrays)
+
+
+def map_members(function: Callable[[Arrays], Arrays], batch: Arrays) -> Arrays:
+    """As `jax.lax.map`, which refuses a batch that is sharded along an explicit axis."""
+    specs = (jax.typeof(each).sharding.spec for each in batch.values())
+    axes = next((spec[0] for spec in specs if spec[0] is not None), None)
+    results: Arrays = jax.lax.map(function, _with_first_axis_along(None, batch))
+    return _with_first_axis_along(axes, results)
+
+
+def _with_first_axis_along(axes: Any, arrays: Arrays) -> Arrays:
+    def resharded(array: Array) -> Array:
+        sharding = jax.typeof(array).sharding
+        first, *others = sharding.spec
+        if first == axes:
+            return array
+        result: Array = jax.reshard(array, sharding.update(spec=PartitionSpec(axes, *others)))
+        return result
+
+    return {name: resharded(array) for name, array in arrays.items()}
