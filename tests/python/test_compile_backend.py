@@ -180,7 +180,36 @@ def changed_in_the_middle(x, y, t):
     return z.softmax(-1)
 
 
+def halve(tensor):
+    torch._foreach_div_([tensor], 2)
+
+
+@torch.compiler.allow_in_graph
+def halve_unseen(tensor):
+    halve(tensor)
+    return tensor.sum()
+
+
+def changed_between(change):
+    def function(x, y, t):
+        z = x.detach() @ y.detach().mT @ y.detach()
+        before = z.logsumexp(-1)
+        change(z)
+        return y * (before - z.logsumexp(-1))[..., None]
+
+    return function
+
+
+def detached_afterwards(x, y, t):
+    p = x.softmax(-1)
+    product = p @ y.detach().mT
+    return product, p.detach_()
+
+
 LEFT = {
+    "_foreach_div_ at": changed_between(halve),
+    "halve_unseen at": changed_between(halve_unseen),
+    "detaches a result of it in place": detached_afterwards,
     "its rows have 16 columns": lambda x, y, t: x[..., :16].softmax(-1),
     "Inductor reads its rows only once": lambda x, y, t: (x * y).sum(-1),
     "Inductor fuses it with cumsum": lambda x, y, t: x.softmax(-1).cumsum(-1),

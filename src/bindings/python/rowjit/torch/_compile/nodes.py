@@ -69,15 +69,19 @@ def operation_of(node: Node) -> str:
     return name_of(node.target) if node.op == "call_function" else node.op
 
 
+def is_foreign(node: Node) -> bool:
+    """Whether it calls a function that is not PyTorch's, and that Dynamo has not looked into."""
+    module = getattr(node.target, "__module__", None) or "torch"
+    is_known = is_library(module) or module in ("_operator", "builtins")
+    return node.op == "call_function" and not is_known
+
+
 def is_traceable(node: Node) -> bool:
     """Whether the tracer has a rule for it, and it changes none of its arguments."""
-    if node.op == "call_function":
-        module = getattr(node.target, "__module__", None) or "torch"
-        # Another library's function may have the name of one of PyTorch's.
-        is_known = is_library(module) or module in ("_operator", "builtins")
-        if isinstance(node.target, OPERATORS) or not is_known:
-            return False
-    elif node.op != "call_method":
+    if node.op not in ("call_function", "call_method"):
+        return False
+    # Another library's function may have the name of one of PyTorch's.
+    if isinstance(node.target, OPERATORS) or is_foreign(node):
         return False
     if not tensors_of(node) or not (is_spelled(operation_of(node)) or is_element(node)):
         return False

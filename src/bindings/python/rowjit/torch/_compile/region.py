@@ -10,6 +10,7 @@ from rowjit.torch._compile.nodes import (
     elements_of,
     example_of,
     is_element,
+    operation_of,
     tensors_of,
 )
 from rowjit.torch._compile.timeline import Timeline
@@ -65,6 +66,10 @@ class Region:
         for each in (e for input in self.inputs for e in self.timeline.writers(input)):
             if index[each] > first:
                 raise Refusal(f"{described(each)} may change an input of it in place")
+        # Dynamo's fake then no longer tells whether the result's earlier uses had a gradient.
+        for each in (e for output in self.outputs for e in self.timeline.writers(output)):
+            if operation_of(each) == "detach_":
+                raise Refusal(f"{described(each)} detaches a result of it in place")
 
     def _place_before(self, users: Collection[Node]) -> Node:
         """No other node moves. So a path that leaves the region and comes back leaves no place."""

@@ -10,7 +10,9 @@ from torch.fx import Graph, Node
 
 from rowjit.torch._compile.nodes import (
     OPERATORS,
+    base_of,
     example_of,
+    is_foreign,
     is_plain,
     is_traceable,
     memory_of,
@@ -84,4 +86,12 @@ def _hides_writes(node: Node) -> bool:
         return any(each.is_mutable for each in node.target._schemas.values())
     if isinstance(node.target, torch._ops.OpOverload):
         return bool(node.target._schema.is_mutable)
-    return isinstance(node.target, OPERATORS) or operation_of(node).endswith("_norm")
+    if isinstance(node.target, OPERATORS):
+        return True
+    if is_foreign(node):
+        # One that only makes a view, as `einops.rearrange` does, often comes before a loss.
+        return base_of(node) is None
+    name = operation_of(node)
+    # These are the likes of `_foreach_mul_` and `_fused_adam_`.
+    changes_a_list = name.startswith("_") and name.endswith("_")
+    return changes_a_list or name.endswith("_norm") or name == "detach_"
