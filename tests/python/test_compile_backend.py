@@ -64,13 +64,15 @@ def assert_alike(compiled, function, *inputs, tolerance=1e-4):
         recorded = [e for e in results if e.requires_grad]
         wanted = [e for e in inputs if getattr(e, "requires_grad", False)]
         upstream = [torch.randn(e.shape, device=DEVICE).to(e.dtype) for e in recorded]
-        gradients = torch.autograd.grad(recorded, wanted, upstream, materialize_grads=True)
+        gradients = torch.autograd.grad(recorded, wanted, upstream, allow_unused=True)
         found.append((results, gradients))
     (results, gradients), (expected, expected_gradients) = found
+    assert [e is None for e in gradients] == [e is None for e in expected_gradients]
     for a, b in zip(results, expected, strict=True):
         assert (a.dtype, a.stride(), a.requires_grad) == (b.dtype, b.stride(), b.requires_grad)
     for a, b in zip([*results, *gradients], [*expected, *expected_gradients], strict=True):
-        assert_near(a, b, tolerance)
+        if b is not None:
+            assert_near(a, b, tolerance)
 
 
 def focal(x, y, t):

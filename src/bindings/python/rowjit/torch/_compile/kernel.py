@@ -125,12 +125,19 @@ class RegionKernel:
         pairs = zip(self._ports, self.arguments, strict=True)
         plan = Plan(self.kernel, [port for port, node in pairs if example_of(node).requires_grad])
         operation = plan.operation
+        are_wanted = [each in plan.wanted for each in self._ports]
         positions = [each.position for each in self.kernel.results]
         are_recorded = [example_of(each).requires_grad for each in self.region.outputs]
 
         def rowjit_region(*tensors: Tensor) -> list[Tensor]:
             call = Call(operation.call, plan.whole, self._ports, self._sizes_in(tensors))
-            results = dict(zip(positions, call(tensors), strict=True))
+            # Zeros are not the same as no gradient: they would run the backward of whatever made
+            # the input, and an optimizer would decay its weights.
+            given = [
+                each if is_wanted else each.detach()
+                for each, is_wanted in zip(tensors, are_wanted, strict=True)
+            ]
+            results = dict(zip(positions, call(given), strict=True))
             return [
                 (results[index] if is_recorded else results[index].detach()).contiguous()
                 for index, is_recorded in enumerate(are_recorded)
