@@ -225,6 +225,9 @@ LEFT = {
     ),
     "its body is not searched": lambda x, y, t: checkpoint(F.softmax, x, -1, use_reentrant=False),
     "a transform's wrapper": lambda x, y, t: torch.vmap(lambda row: row.softmax(-1))(x),
+    "it is within a transform": lambda x, y, t: torch.func.grad(
+        lambda z: (z * y.logsumexp(-1, keepdim=True)).sum()
+    )(x),
 }
 
 
@@ -234,6 +237,17 @@ def test_it_says_why_it_leaves_a_region(reason, caplog):
     assert_alike(torch.compile(LEFT[reason], backend=rewriting), LEFT[reason], *inputs())
     assert rewriting.kernels == 0
     assert reason in caplog.text
+
+
+@torch._dynamo.config.patch(trace_autograd_ops=True)
+def test_a_gradient_penalty_is_left_to_inductor(caplog):
+    def penalty(x):
+        (gradient,) = torch.autograd.grad(x.logsumexp(-1).sum(), x, create_graph=True)
+        return gradient.square().sum()
+
+    x = randn(3, COLS)
+    assert_near(torch.compile(penalty, backend=Rewriting(), fullgraph=True)(x), penalty(x))
+    assert "it calls autograd itself" in caplog.text
 
 
 def test_a_result_keeps_its_strides():

@@ -52,8 +52,8 @@ backend = _Backend()
 def replace_regions(module: GraphModule, in_cuda_graph: bool) -> None:
     """A graph in which nothing is taken stays just as it was."""
     graph = module.graph
-    if any(operation_of(each) == "_enter_dual_level" for each in graph.nodes):
-        _log.info("left a graph to Inductor: it uses forward-mode AD")
+    if obstacle := next(filter(None, map(_obstacle_in, graph.nodes)), None):
+        _log.info("left a graph to Inductor: %s", obstacle)
         return
     timeline = Timeline(graph)
     # The layers of a model come from the same lines, and would each say the same.
@@ -81,6 +81,16 @@ def replace_regions(module: GraphModule, in_cuda_graph: bool) -> None:
         timeline = Timeline(graph)
     for message in messages:
         _log.info("%s", message)
+
+
+def _obstacle_in(node: Node) -> str | None:
+    """Why no region of its graph can be taken."""
+    if operation_of(node) == "_enter_dual_level":
+        return "it uses forward-mode AD"
+    # That may ask for a second derivative, or for the gradient of one result by another.
+    if node.target is torch.autograd.grad:
+        return "it calls autograd itself"
+    return None
 
 
 def _replace(graph: Graph, found: RegionKernel) -> None:

@@ -11,7 +11,14 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
-from rowjit.torch._compile.nodes import described, example_of, hint, is_plain, operation_of
+from rowjit.torch._compile.nodes import (
+    described,
+    example_of,
+    hint,
+    is_plain,
+    operation_of,
+    tensors_of,
+)
 from rowjit.torch._compile.region import Region
 from rowjit.torch._fuse.axes import Dim, atoms
 from rowjit.torch._fuse.launch import Call
@@ -29,6 +36,9 @@ class RegionKernel:
         self._examples: list[Tensor] = [example_of(each) for each in region.inputs]
         if not all(isinstance(each, Tensor) and is_plain(each) for each in self._examples):
             raise Refusal("it is given a tensor subclass, a sparse tensor or a transform's wrapper")
+        # Within `torch.func.grad`, even the results of plain tensors are wrapped.
+        if not all(is_plain(e) for each in region.members for e in tensors_of(each)):
+            raise Refusal("it is within a transform")
         if len({each.device for each in self._examples}) != 1:
             raise Refusal("its tensors are not all on one device")
         self.device = self._examples[0].device
