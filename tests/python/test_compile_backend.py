@@ -213,6 +213,7 @@ LEFT = {
     "halve_unseen at": changed_between(halve_unseen),
     "detaches a result of it in place": detached_afterwards,
     "its rows have 16 columns": lambda x, y, t: x[..., :16].softmax(-1),
+    "it is given an empty tensor": lambda x, y, t: x[..., :0].softmax(-1),
     "Inductor reads its rows only once": lambda x, y, t: (x * y).sum(-1),
     "Inductor fuses it with cumsum": lambda x, y, t: x.softmax(-1).cumsum(-1),
     "Inductor fuses it with mul": lambda x, y, t: (x * 2)[:, 1:].logsumexp(-1),
@@ -248,6 +249,12 @@ def test_a_gradient_penalty_is_left_to_inductor(caplog):
     x = randn(3, COLS)
     assert_near(torch.compile(penalty, backend=Rewriting(), fullgraph=True)(x), penalty(x))
     assert "it calls autograd itself" in caplog.text
+
+
+def test_a_fault_of_the_tracer_leaves_the_graph_whole(monkeypatch, caplog):
+    monkeypatch.setattr("rowjit.torch._compile.kernel.Plan", None)
+    assert_alike(torch.compile(focal, backend=Rewriting()), focal, *inputs())
+    assert "tracing it raised TypeError" in caplog.text
 
 
 def test_a_result_keeps_its_strides():

@@ -2,7 +2,7 @@
 
 import logging
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -70,13 +70,16 @@ def replace_regions(module: GraphModule, in_cuda_graph: bool) -> None:
             found = search.grown(found)
             judged.update(found.region.removed)
             gain.require_less_traffic(found)
-        except Refusal as refusal:
-            messages[f"left {described(seed)} to Inductor: {refusal.reason}"] = None
+            launcher = found.launcher()
+        except Exception as error:
+            # The graph is still whole, so a fault of the tracer's need not stop the program.
+            reason = error.reason if isinstance(error, Refusal) else f"tracing it raised {error!r}"
+            messages[f"left {described(seed)} to Inductor: {reason}"] = None
             continue
         steps = ", ".join(map(operation_of, found.region.removed))
         why = f"Inductor would read its rows of {columns} columns twice"
         messages[f"took {described(seed)}, as one kernel of {steps}: {why}"] = None
-        _replace(graph, found)
+        _replace(graph, found, launcher)
         module.recompile()
         timeline = Timeline(graph)
     for message in messages:
@@ -93,10 +96,10 @@ def _obstacle_in(node: Node) -> str | None:
     return None
 
 
-def _replace(graph: Graph, found: RegionKernel) -> None:
+def _replace(graph: Graph, found: RegionKernel, launcher: Callable[..., Any]) -> None:
     region = found.region
     with graph.inserting_before(region.place):
-        call = graph.call_function(found.launcher(), tuple(found.arguments))
+        call = graph.call_function(launcher, tuple(found.arguments))
         call.meta["example_value"] = [example_of(each) for each in region.outputs]
         call.meta["stack_trace"] = region.seed.meta.get("stack_trace")
         for index, output in enumerate(region.outputs):

@@ -51,6 +51,8 @@ class RegionKernel:
             return self._replay(tensors)
 
         stand_ins = tuple(map(_with_hinted_sizes, self._examples))
+        if any(each.numel() == 0 for each in stand_ins):
+            raise Refusal("it is given an empty tensor")
         trace = Trace(replay, stand_ins, {}, is_strict=False, name="region", device=self.device)
         if trace.refusal is not None:
             raise trace.refusal
