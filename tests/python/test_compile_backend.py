@@ -257,6 +257,24 @@ def test_a_fault_of_the_tracer_leaves_the_graph_whole(monkeypatch, caplog):
     assert "tracing it raised TypeError" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("step", "function"),
+    [
+        ("gather", lambda p, column: p.gather(-1, column)),
+        ("topk", lambda p, column: p.topk(8192).values),
+        ("sum", lambda p, column: p.view(2, -1, 3).sum(-1)),
+        ("repeat_interleave", lambda p, column: p.repeat_interleave(3, -1)),
+        ("mul", lambda p, column: p.view(2, -1, 3) * p[:, :20000, None]),
+    ],
+)
+def test_a_step_that_shared_memory_would_not_hold_stays_outside(step, function, caplog):
+    rewriting = Rewriting()
+    compiled = torch.compile(lambda x, c: function(x.softmax(-1), c), backend=rewriting)
+    compiled(randn(2, 60000).detach(), torch.zeros(2, 60000, dtype=torch.int64, device=DEVICE))
+    assert step in rewriting.graphs[0]
+    assert "tracing it raised" not in caplog.text
+
+
 def test_a_result_keeps_its_strides():
     def function(x):
         return x - x.logsumexp(-1, keepdim=True)

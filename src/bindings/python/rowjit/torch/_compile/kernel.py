@@ -20,6 +20,7 @@ from rowjit.torch._compile.nodes import (
     tensors_of,
 )
 from rowjit.torch._compile.region import Region
+from rowjit.torch._compile.shared_memory import require_room
 from rowjit.torch._fuse.axes import Dim, atoms
 from rowjit.torch._fuse.launch import Call
 from rowjit.torch._fuse.plan import Plan
@@ -63,6 +64,7 @@ class RegionKernel:
             raise Refusal("two of its results are the same tensor")
         if len(self.kernel.leading) >= MAX_AXES:
             raise Refusal(f"its tensors have more than {MAX_AXES} axes")
+        require_room(self.kernel)
         positions = {id(each): index for index, each in enumerate(stand_ins)}
         self._order = [positions[id(each)] for each in trace.read(stand_ins, {}) or ()]
         self._ports = trace.inputs
