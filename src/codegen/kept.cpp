@@ -43,8 +43,12 @@ struct KeptWriter {
   }
 
   void write_transform() const {
-    out.add("Hadamard<{}, {}, {}> {};", plan_name(schedule, *schedule.domain_of(pass)),
-            node.as<action::Hadamard>().by->number(), offset, name);
+    if (plan.cluster > 1) {
+      out.add("ClusterHadamard<Plan, {}> {};", offset, name);
+    } else {
+      out.add("Hadamard<{}, {}, {}> {};", plan_name(schedule, *schedule.domain_of(pass)),
+              node.as<action::Hadamard>().by->number(), offset, name);
+    }
     passes.write_sweep(pass, {}, [&](auto value) { out.add("{}.put(at, {});", name, *value); });
     out.add("{}.transform();", name);
   }

@@ -210,7 +210,9 @@ class RowKernel {
       write_kept(schedule_, plan_, id, expressions_, passes_, out_);
     // Each block of a cluster reads a scatter's terms for itself, and an output may replace them.
     const bool is_last = number + 1 == schedule_.stages.size();
-    if (is_last && !stage.kept.empty() && plan_.cluster > 1 && !plan_.sieves())
+    const auto is_scatter = [&](NodeId id) { return program_.nodes[id].is<action::Scatter>(); };
+    if (is_last && std::ranges::any_of(stage.kept, is_scatter) && plan_.cluster > 1 &&
+        !plan_.sieves())
       out_.add("row_barrier<Plan>();");
   }
 

@@ -118,6 +118,17 @@ std::int64_t largest_transform(const Schedule& schedule) {
   return largest;
 }
 
+bool can_share_transforms(const Schedule& schedule) {
+  if (schedule.kept.empty() || schedule.domains.size() > 1 || !schedule.draws.empty() ||
+      !schedule.column_sums.empty())
+    return false;
+  return std::ranges::all_of(schedule.program.nodes, [&](const Node& node) {
+    if (node.is<action::Hadamard>())
+      return node.as<action::Hadamard>().by->number() == schedule.domains.front().cols;
+    return !node.is_kept() && !node.is<action::Fetch>() && !node.is<action::Pick>();
+  });
+}
+
 bool sums_by_sample(const Schedule& schedule) {
   bool keeps_any = false;
   for (const Operand& operand : schedule.program.operands) {

@@ -31,6 +31,10 @@ int threads_per_group(const Schedule& schedule, const Plan& plan);
 // The columns of the largest group that is transformed, or 0 if there is none.
 std::int64_t largest_transform(const Schedule& schedule);
 
+// Whether all that is kept are transforms of the whole row, of which each thread reads only its own
+// columns. Then the blocks of a cluster can each keep a part.
+bool can_share_transforms(const Schedule& schedule);
+
 // Whether sums keep an outer axis apart and run along the innermost, as adaLN's do by sample.
 bool sums_by_sample(const Schedule& schedule);
 

@@ -39,6 +39,9 @@ constexpr int least_realigned_cols = 64;
 // Up to here, a kernel that sums columns is quicker an element at a time than realigning.
 constexpr int most_cols_summed_singly = 512;
 
+// A shorter transform is over too soon to pay for two barriers of a cluster.
+constexpr int least_shared_transform = 16384;
+
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
 
@@ -121,15 +124,24 @@ class RowPlanner {
     }
   }
 
+  bool shares_transforms() const {
+    if (!can_share_transforms(schedule_) || plan_.is_piecewise()) return false;
+    if (choices_ != PlanChoices{}) return choices_.cluster > 1;
+    const std::int64_t cols = largest_transform(schedule_);
+    return transform_bytes(cols) > problem_.target->shared_bytes_per_sm ||
+           (problem_.regime == Regime::few_rows && cols >= least_shared_transform);
+  }
+
   int largest_cluster() const {
     const bool shares_blocks = choices_.rows_per_block.value_or(1) > 1 ||
                                choices_.threads_per_row.value_or(warp_size) < warp_size;
     // Each block works out a scatter for itself.
-    const bool keeps = std::ranges::any_of(
-        schedule_.kept, [&](NodeId id) { return !program_.nodes[id].is<action::Scatter>(); });
+    const bool keeps = !shares_transforms() && std::ranges::any_of(schedule_.kept, [&](NodeId id) {
+      return !program_.nodes[id].is<action::Scatter>();
+    });
     if (keeps && choices_.cluster > 1)
       reject(
-          "{}: what it finds by group, by selection or by a transform stays in one block, so "
+          "{}: what it finds by group, by selection or by this transform stays in one block, so "
           "cluster must be 1",
           program_.name);
     return choices_.cluster.value_or(shares_blocks || keeps ? 1 : problem_.max_cluster);
@@ -305,6 +317,7 @@ class RowPlanner {
     plan_.threads_per_row =
         choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
     if (group_threads_ > 0) fit_groups();
+    if (plan_.cluster > 1 && shares_transforms()) fit_transforms();
 
     if (is_held && cost_.sum_bytes > 0 && plan_.cluster == 1 && plan_.vector_width == 8 &&
         problem_.regime == Regime::many_rows && choices_ == PlanChoices{} && group_threads_ == 0) {
@@ -331,6 +344,19 @@ class RowPlanner {
              each);
     }
     plan_.threads_per_row = static_cast<int>(divide_up(plan_.threads_per_row, each)) * each;
+  }
+
+  // A column's block must be a few bits of its index, and its place there the others.
+  void fit_transforms() {
+    if (!choices_.threads_per_row)
+      plan_.threads_per_row = static_cast<int>(std::bit_ceil<unsigned>(plan_.threads_per_row));
+    const int threads = plan_.cluster * plan_.threads_per_row;
+    if (vectors_ % threads != 0 || plan_.storage != Storage::registers) {
+      reject(
+          "{}: a cluster shares a transform only in registers, and only if its {} threads "
+          "divide the row's {}",
+          program_.name, threads, counted(vectors_, "vector"));
+    }
   }
 
   // A block that sums columns has its SM to itself. With 16-bit rows its turns are long, and it

@@ -55,6 +55,27 @@ class Hadamard {
     pass<piece, stepped / width>();
   }
 
+  // The steps between so many blocks of a cluster, whose rows are the parts of one. Each block
+  // takes its share of the places from all of them, and gives it back. All must call this.
+  template <u32 Blocks>
+  static ROWJIT_DEVICE void transform_across() {
+    constexpr u32 share = elements / piece / Blocks;
+    ptx::cluster_barrier();
+#pragma unroll 1
+    for (u32 task = ptx::thread_index(); task < share; task += threads) {
+      f32* const place = memory() + padded((ptx::block_index() % Blocks * share + task) * piece);
+      Vec<float, piece * Blocks> values;
+#pragma unroll
+      for (u32 block = 0; block < Blocks; ++block)
+        read_piece<Blocks>(ptx::in_peer(place, block), values.element + block);
+      butterflies<Blocks>(values, scale<Blocks>());
+#pragma unroll
+      for (u32 block = 0; block < Blocks; ++block)
+        write_piece<Blocks>(ptx::in_peer(place, block), values.element + block);
+    }
+    ptx::cluster_barrier();
+  }
+
   ROWJIT_DEVICE float operator[](u32 column) const {
     return load_element(place_of(column / width, column % width));
   }
@@ -65,11 +86,8 @@ class Hadamard {
     Vec<float, Width> values;
     if constexpr (Width == width) {
 #pragma unroll
-      for (u32 i = 0; i < width; i += piece) {
-        const auto some = Packed<f32, piece>::load(place_of(column / width, i));
-#pragma unroll
-        for (u32 j = 0; j < piece; ++j) values.element[i + j] = ptx::as_float(some.bits.word[j]);
-      }
+      for (u32 i = 0; i < width; i += piece)
+        read_piece(place_of(column / width, i), values.element + i);
     } else {
       values = map([&](i64 each) { return (*this)[static_cast<u32>(each)]; }, at.columns());
     }
@@ -126,14 +144,26 @@ class Hadamard {
     return memory() + (adds_up ? padded(first) + padded(half) : padded(first + half)) + i % piece;
   }
 
+  // A piece's values lie `Step` apart.
+  template <u32 Step = 1>
+  static ROWJIT_DEVICE void read_piece(const f32* place, float* values) {
+    const auto some = Packed<f32, piece>::load(place);
+#pragma unroll
+    for (u32 i = 0; i < piece * Step; i += Step)
+      values[i] = ptx::as_float(some.bits.word[i / Step]);
+  }
+
+  template <u32 Step = 1>
+  static ROWJIT_DEVICE void write_piece(f32* place, const float* values) {
+    Vec<float, piece> some;
+#pragma unroll
+    for (u32 i = 0; i < piece * Step; i += Step) some.element[i / Step] = values[i];
+    Packed<f32, piece>::pack(some).store(place);
+  }
+
   static ROWJIT_DEVICE void write(u32 vector, const float* values) {
 #pragma unroll
-    for (u32 i = 0; i < width; i += piece) {
-      Vec<float, piece> some;
-#pragma unroll
-      for (u32 j = 0; j < piece; ++j) some.element[j] = values[i + j];
-      Packed<f32, piece>::pack(some).store(place_of(vector, i));
-    }
+    for (u32 i = 0; i < width; i += piece) write_piece(place_of(vector, i), values + i);
   }
 
   // For runs of `Left` places, `Stride` apart.
@@ -159,6 +189,43 @@ class Hadamard {
   }
 
   Vec<float, joins_vectors ? per_thread : 1> own_;
+};
+
+// Of a whole row that a cluster holds. Each block transforms its own columns as if they were a row,
+// which leaves the bits that tell the blocks apart. A thread can read only its own columns.
+template <class Plan, u32 Offset>
+class ClusterHadamard {
+  static constexpr u32 width = Plan::vector_width;
+
+ public:
+  ROWJIT_DEVICE void put(const VectorSlot<Plan>& at, const Vec<float, width>& values) {
+    own_.put(in_block(at), values);
+  }
+
+  // The whole cluster must call this, after the last put.
+  ROWJIT_DEVICE void transform() {
+    own_.transform();
+    own_.template transform_across<Plan::cluster>();
+  }
+
+  ROWJIT_DEVICE Vec<float, width> operator[](const VectorSlot<Plan>& at) const {
+    return own_[in_block(at)];
+  }
+
+ private:
+  struct Block : Plan {
+    static constexpr u32 cols = Plan::cols / Plan::cluster;
+    static constexpr u32 cluster = 1;
+  };
+
+  static_assert(Block::cols % (Plan::threads_per_row * width) == 0);
+
+  static ROWJIT_DEVICE VectorSlot<Block> in_block(const VectorSlot<Plan>& at) {
+    const u32 vector = at.index * Plan::threads_per_row + ptx::thread_index();
+    return {at.row, i64{vector} * width, at.index};
+  }
+
+  Hadamard<Block, Block::cols, Offset> own_;
 };
 
 }  // namespace rowjit::device

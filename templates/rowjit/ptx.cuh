@@ -313,6 +313,14 @@ ROWJIT_DEVICE u32 peer_address(const void* pointer, u32 rank) {
   return address;
 }
 
+// The same as a pointer, for plain loads and stores. Two cluster barriers must enclose them.
+template <class T>
+ROWJIT_DEVICE T* in_peer(T* pointer, u32 rank) {
+  T* remote;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(pointer), "r"(rank));
+  return remote;
+}
+
 // Sets up `barrier` to open once for each call of mbarrier_expect.
 ROWJIT_DEVICE void mbarrier_init(u64& barrier) {
   asm volatile(

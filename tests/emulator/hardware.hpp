@@ -28,6 +28,7 @@ void* dynamic_shared();
 void block_barrier();
 void cluster_arrive();
 void cluster_wait();
+void* in_peer(void* pointer, unsigned rank);
 void mbarrier_init(unsigned long long& barrier);
 void mbarrier_expect(unsigned long long& barrier, unsigned bytes);
 void mbarrier_wait(unsigned long long& barrier, unsigned earlier_openings);

@@ -288,6 +288,14 @@ void cluster_wait() {
   cluster().wait_until([everyone] { return cluster().arrivals >= everyone; });
 }
 
+void* in_peer(void* pointer, unsigned rank) {
+  testing::Block& peer = cluster().blocks.at(rank);
+  char* remote = cluster().in_peer(peer, *static_cast<char*>(pointer));
+  if (remote != nullptr && peer.exited < cluster().grid.threads_per_block) return remote;
+  cluster().fault("an access to a block that has not started, or has exited");
+  return pointer;
+}
+
 void mbarrier_init(unsigned long long& barrier) { barrier = 0; }
 
 void mbarrier_expect(unsigned long long& barrier, unsigned bytes) {

@@ -23,6 +23,41 @@ TEST_CASE("a transform in every kind of plan", "[hadamard]") {
   run(test);
 }
 
+TEST_CASE("a cluster shares the transform of a long row", "[hadamard]") {
+  const Formula whole("in x[rows, cols]\nout y = hadamard(x)");
+  const Formula fused(R"(in x[rows, cols], weight[cols]
+                         h = hadamard(x * rsqrt(mean(x * x)) * weight)
+                         out y = hadamard(abs(h)) / max(abs(h)))");
+  Case test{whole.op(), {2, 32768}, DType::bf16};
+  test.regime = detail::Regime::few_rows;
+  SECTION("of few rows, in place") { test.in_place = {{"y", "x"}}; }
+  SECTION("with a scale for each group") {
+    test.op = "quantized_hadamard";
+    test.shape = {1, 16384};
+    test.options = {{"group_scale", "true"}};
+  }
+  SECTION("too long for a block") {
+    test.shape = {1, 65536};
+    test.regime = detail::Regime::many_rows;
+  }
+  SECTION("twice, between exchanges") {
+    test = {fused.op(), {3, 2048}};
+    test.plan = {.cluster = 2};
+  }
+  SECTION("an element at a time") {
+    test.shape = {2, 1024};
+    test.layouts["x"].offset = 1;
+    test.plan = {.cluster = 16};
+  }
+  CHECK(run(test).plan.cluster > 1);
+}
+
+TEST_CASE("a block keeps a transform whose columns change places", "[hadamard]") {
+  const Formula swapped("in x[rows, cols]\nh = hadamard(x)\nout y = concat(h[64:], h[:64])");
+  const Case test{.op = swapped.op(), .shape = {1, 16384}, .regime = detail::Regime::few_rows};
+  CHECK(run(test).plan.cluster == 1);
+}
+
 TEST_CASE("a column of the identity becomes one of Sylvester's matrix", "[hadamard]") {
   const Formula whole("in x[rows, cols]\nout y = hadamard(x)");
   const Outcome outcome =

@@ -154,6 +154,11 @@ inline void cluster_barrier() {
 }
 
 template <class T>
+T* in_peer(T* pointer, u32 rank) {
+  return static_cast<T*>(hardware::in_peer(pointer, rank));
+}
+
+template <class T>
 T& shared() {
   static char key;
   return *static_cast<T*>(hardware::shared(&key, sizeof(T)));
