@@ -39,3 +39,8 @@ def test_only_a_cast_on_its_way_back_to_an_integer_is_rounded():
     floats = torch.empty(4, 8, device="meta")
     assert "round(" in rj.fuse(lambda x: x.float().long()).formula_for(floats.long())
     assert "round(" not in rj.fuse(winners_as_floats).formula_for(floats)
+
+
+def test_rows_with_no_columns_are_refused():
+    with pytest.raises(NotImplementedError, match="rows with no columns"):
+        rj.fuse(lambda x: x.sum(-1))(tensor([[], []]))

@@ -156,6 +156,8 @@ class Kernel:
         matrices = [each for each in self.inputs if self.rows.of(each.node)]
         if not matrices:
             raise Refusal("gives a result that no row goes into", self.results[0].node.place)
+        if any(axis.size == 0 for each in matrices for axis in self.rows.of(each.node)):
+            raise Refusal("works on rows with no columns", self.results[0].node.place)
         return max(
             matrices,
             key=lambda each: (len(self.rows.leading(each.axes)), each.example.is_floating_point()),
