@@ -1,6 +1,6 @@
 import copy
+import functools
 import inspect
-import io
 import pickle
 
 import pytest
@@ -9,7 +9,7 @@ import transformers
 
 import rowjit.torch as rj
 from models import batch, tiny_model
-from rowjit.torch import _causal_lm, _patch, _subclass, _without_logits
+from rowjit.torch import _causal_lm, _patch
 from support import DEVICE, OperatorCalls, assert_near, randn
 
 MODEL_TYPES = ["llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2"]
@@ -189,24 +189,28 @@ def test_autocast_with_float32_weights(model_type):
         assert (got.grad - expected.grad).norm() < 0.03 * expected.grad.norm()
 
 
-def test_a_model_that_was_saved_with_release_0_2_opens():
-    """Such a file names a class for each kind of part, and one function that takes that."""
-    model, inputs = tiny_model("llama"), batch()
-    expected = model(**inputs).loss
+@pytest.mark.parametrize(("model_type", "style"), [("llama", "Llama"), ("gemma2", "Gemma")])
+def test_a_model_that_was_saved_with_release_0_2_opens(model_type, style):
+    original, inputs = tiny_model(model_type), batch()
+    # These are the steps of that release's `patch`, and its names.
+    model = copy.deepcopy(original)
     model.loss_function = _causal_lm.causal_lm_loss
-    mixins = {model: _without_logits.WithoutLogits, model.model.norm: _patch.LlamaStyleRMSNorm}
+    forward = functools.partial(_causal_lm.forward_without_logits, model, model.forward)
+    model.forward = functools.update_wrapper(forward, model.forward)
+    for module in model.modules():
+        if type(module).__name__.endswith("RMSNorm"):
+            module.__class__ = getattr(_patch, f"{style}StyleRMSNorm")
+    stored = pickle.dumps(model, protocol=2)
+    for module, name in [("_patch", style), ("_causal_lm", "forward_without_logits")]:
+        assert f"._saved_by_0_2\n{name}".encode() in stored
+        stored = stored.replace(f"._saved_by_0_2\n{name}".encode(), f".{module}\n{name}".encode())
 
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, each):
-            if not isinstance(each, torch.nn.Module) or each not in mixins:
-                return NotImplemented
-            return _subclass._new, (mixins[each], type(each)), each.__getstate__()
-
-    file = io.BytesIO()
-    Pickler(file).dump(model)
-    got = pickle.loads(file.getvalue())(**inputs)
-    assert got.logits is None
-    assert_near(got.loss, expected)
+    opened = pickle.loads(stored)
+    assert opened.state_dict().keys() == original.state_dict().keys()
+    for _ in range(2):
+        got = opened(**inputs)
+        assert got.logits is None
+        assert_near(got.loss, original(**inputs).loss)
 
 
 def test_any_batch_and_a_single_token_take_the_same_kernels():

@@ -12,6 +12,7 @@ from rowjit.torch._cross_entropy import cross_entropy
 from rowjit.torch._dtensor import is_distributed
 from rowjit.torch._originals import is_original
 from rowjit.torch._rewrite.source import innermost
+from rowjit.torch._saved_by_0_2 import forward_without_logits  # noqa: F401
 
 
 def next_token_loss(

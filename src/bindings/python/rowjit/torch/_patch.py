@@ -18,18 +18,11 @@ from rowjit.torch._experts import experts_forward, follows_interface, prove_gate
 from rowjit.torch._fuse.refusal import Refusal
 from rowjit.torch._originals import runs_forward_of_class
 from rowjit.torch._rewrite.forward import Rewritten, rewritten
+from rowjit.torch._saved_by_0_2 import GemmaStyleRMSNorm, LlamaStyleRMSNorm  # noqa: F401
 from rowjit.torch._subclass import Options, options_of, own_forward, restore_forward, take_forward
 from rowjit.torch._without_logits import head_of, need_of_logits, without_logits
 
 _without_logits = functools.cache(without_logits)
-
-
-class LlamaStyleRMSNorm:
-    """Models that were saved with rowjit 0.2 name this class."""
-
-
-class GemmaStyleRMSNorm:
-    """Models that were saved with rowjit 0.2 name this class."""
 
 
 class PatchReport(dict[str, str]):

@@ -147,8 +147,3 @@ def _waiting_class(base: type[nn.Module], options: Options) -> type[nn.Module]:
 def _blank(base: Any, *options: bool) -> nn.Module:
     """A module that patches itself once it has its state. Saved models name this function."""
     return object.__new__(_waiting_class(base, Options(*options)))
-
-
-def _new(mixin: type, base: type[nn.Module]) -> nn.Module:
-    """What models that were saved with rowjit 0.2 name in its place."""
-    return _blank(base, mixin.__name__ != "WithoutLogits")

@@ -153,10 +153,6 @@ class _StandIn:
         return result.to(loss.dtype) + (loss - result).detach().nan_to_num()
 
 
-class WithoutLogits:
-    """Models that were saved with rowjit 0.2 name this class."""
-
-
 def without_logits(forward: Any, with_logits: Any, head: str, in_evaluation: bool) -> Any:
     """A forward that runs the model's own on a stand-in where it can, and else `with_logits`."""
 
