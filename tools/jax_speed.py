@@ -29,7 +29,8 @@ CASES = {
     "formula": (8192, ("x", "gate", "weight")),
 }
 ELEMENTS = 1 << 29
-ROUNDS, CALLS = 5, 50
+# So many calls that the wait for the first to start, and for word of the last, hardly counts.
+ROUNDS, CALLS = 3, 400
 
 Function = Callable[..., Any]
 

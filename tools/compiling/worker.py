@@ -20,7 +20,8 @@ from compiling.cases import Case, Sizes, make_case
 from rowjit.torch._compile import gain
 from rowjit.torch._compile.backend import backend
 
-_ROUNDS = 9
+# Matrix products hold the GPU at its power limit, where its clock swings by several percent.
+_ROUNDS = 40
 _SECONDS_A_ROUND = 0.03
 
 Step = Callable[[], list[Tensor]]

@@ -39,7 +39,8 @@ def notices() -> dict[str, str]:
     return {
         "OpenSSL": "Copyright The OpenSSL Project Authors\n" + from_conda("libopenssl-static"),
         "fmt": from_conda("fmt"),
-        "JSON for Modern C++": holders_in(PREFIX / "include/nlohmann") + from_conda("nlohmann_json"),
+        "JSON for Modern C++": holders_in(PREFIX / "include/nlohmann")
+        + from_conda("nlohmann_json"),
         "CLI11": from_conda("cli11"),
         "nanobind": from_pip("nanobind", "*.dist-info/licenses/LICENSE"),
         "robin-map": first_comment(from_pip("nanobind", "tsl/robin_map.h")),
