@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Builds a manylinux_2_28 wheel into dist/, with a toolchain from conda-forge. Needs micromamba.
-# Usage: build_wheel.sh [PYTHON_VERSION]. The wheel for 3.12, the default, serves later versions too.
+# Builds a manylinux_2_28 wheel, with a toolchain from conda-forge. Needs micromamba.
+# Usage: build_wheel.sh [PYTHON_VERSION [FOLDER]]
+# The defaults are 3.12, whose wheel serves later versions too, and dist/.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 version=${1:-3.12}
+folder=$(realpath -m "${2:-$root/dist}")
 toolchain=$deps/wheel-$version
 conda_environment "$toolchain" --file "$root/tools/wheel/environment.yml" "python=$version"
 
@@ -34,4 +36,4 @@ mkdir -p "$licenses"
 "$python" -m wheel pack unpacked/*
 
 # This fails if a file needs more of the system than the tag allows.
-"$python" -m auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$root/dist" *.whl
+"$python" -m auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$folder" ./*.whl
