@@ -39,9 +39,6 @@ constexpr int least_realigned_cols = 64;
 // Up to here, a kernel that sums columns is quicker an element at a time than realigning.
 constexpr int most_cols_summed_singly = 512;
 
-// A shorter transform is over too soon to pay for two barriers of a cluster.
-constexpr int least_shared_transform = 16384;
-
 // The threads whose vectors make a 128-byte cache line.
 constexpr int line_threads = 8;
 
@@ -124,12 +121,13 @@ class RowPlanner {
     }
   }
 
+  // The row passes between the blocks twice. That gains for up to about 32 rows, but one plan
+  // serves all calls with few rows, and 256 take over half as long again. So it is for pins, and
+  // for rows that no block has room for.
   bool shares_transforms() const {
     if (!can_share_transforms(schedule_) || plan_.is_piecewise()) return false;
     if (choices_ != PlanChoices{}) return choices_.cluster > 1;
-    const std::int64_t cols = largest_transform(schedule_);
-    return transform_bytes(cols) > problem_.target->shared_bytes_per_sm ||
-           (problem_.regime == Regime::few_rows && cols >= least_shared_transform);
+    return transform_bytes(largest_transform(schedule_)) > problem_.target->shared_bytes_per_sm;
   }
 
   int largest_cluster() const {

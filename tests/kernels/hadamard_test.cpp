@@ -29,8 +29,8 @@ TEST_CASE("a cluster shares the transform of a long row", "[hadamard]") {
                          h = hadamard(x * rsqrt(mean(x * x)) * weight)
                          out y = hadamard(abs(h)) / max(abs(h)))");
   Case test{whole.op(), {2, 32768}, DType::bf16};
-  test.regime = detail::Regime::few_rows;
-  SECTION("of few rows, in place") { test.in_place = {{"y", "x"}}; }
+  test.plan = {.cluster = 8};
+  SECTION("in place") { test.in_place = {{"y", "x"}}; }
   SECTION("with a scale for each group") {
     test.op = "quantized_hadamard";
     test.shape = {1, 16384};
@@ -38,7 +38,7 @@ TEST_CASE("a cluster shares the transform of a long row", "[hadamard]") {
   }
   SECTION("too long for a block") {
     test.shape = {1, 65536};
-    test.regime = detail::Regime::many_rows;
+    test.plan = {};
   }
   SECTION("twice, between exchanges") {
     test = {fused.op(), {3, 2048}};
@@ -54,8 +54,8 @@ TEST_CASE("a cluster shares the transform of a long row", "[hadamard]") {
 
 TEST_CASE("a block keeps a transform whose columns change places", "[hadamard]") {
   const Formula swapped("in x[rows, cols]\nh = hadamard(x)\nout y = concat(h[64:], h[:64])");
-  const Case test{.op = swapped.op(), .shape = {1, 16384}, .regime = detail::Regime::few_rows};
-  CHECK(run(test).plan.cluster == 1);
+  CHECK_THROWS_WITH(run({.op = swapped.op(), .shape = {1, 16384}, .plan = {.cluster = 4}}),
+                    containing("stays in one block"));
 }
 
 TEST_CASE("a column of the identity becomes one of Sylvester's matrix", "[hadamard]") {
