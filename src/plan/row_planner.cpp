@@ -122,12 +122,9 @@ class RowPlanner {
   }
 
   // The row passes between the blocks twice. That gains for up to about 32 rows, but one plan
-  // serves all calls with few rows, and 256 take over half as long again. So it is for pins, and
-  // for rows that no block has room for.
+  // serves all calls with few rows, and 256 take over half as long again. So it takes a pin.
   bool shares_transforms() const {
-    if (!can_share_transforms(schedule_) || plan_.is_piecewise()) return false;
-    if (choices_ != PlanChoices{}) return choices_.cluster > 1;
-    return transform_bytes(largest_transform(schedule_)) > problem_.target->shared_bytes_per_sm;
+    return choices_.cluster > 1 && can_share_transforms(schedule_) && !plan_.is_piecewise();
   }
 
   int largest_cluster() const {
@@ -196,8 +193,8 @@ class RowPlanner {
       reject("{}: storage in registers holds at most {} columns with these choices, not {}",
              program_.name, capacity * plan_.vector_width, problem_.cols);
     }
-    plan_.storage =
-        choices_.storage.value_or(should_hold && fits ? Storage::registers : Storage::streamed);
+    const bool holds = (should_hold && fits) || shares_transforms();
+    plan_.storage = choices_.storage.value_or(holds ? Storage::registers : Storage::streamed);
 
     const Access held = cost_.sum_bytes > 0 ? Access::accumulate : Access::hold;
     const Access streamed = revisits ? Access::read_again : Access::read_once;
@@ -315,7 +312,7 @@ class RowPlanner {
     plan_.threads_per_row =
         choices_.threads_per_row.value_or(round_threads(static_cast<int>(threads)));
     if (group_threads_ > 0) fit_groups();
-    if (plan_.cluster > 1 && shares_transforms()) fit_transforms();
+    if (shares_transforms()) fit_transforms();
 
     if (is_held && cost_.sum_bytes > 0 && plan_.cluster == 1 && plan_.vector_width == 8 &&
         problem_.regime == Regime::many_rows && choices_ == PlanChoices{} && group_threads_ == 0) {
@@ -349,11 +346,11 @@ class RowPlanner {
     if (!choices_.threads_per_row)
       plan_.threads_per_row = static_cast<int>(std::bit_ceil<unsigned>(plan_.threads_per_row));
     const int threads = plan_.cluster * plan_.threads_per_row;
-    if (vectors_ % threads != 0 || plan_.storage != Storage::registers) {
-      reject(
-          "{}: a cluster shares a transform only in registers, and only if its {} threads "
-          "divide the row's {}",
-          program_.name, threads, counted(vectors_, "vector"));
+    if (plan_.storage != Storage::registers)
+      reject("{}: a cluster shares a transform only with storage in registers", program_.name);
+    if (vectors_ % threads != 0) {
+      reject("{}: to share a transform, a cluster's {} threads must divide the row's {}",
+             program_.name, threads, counted(vectors_, "vector"));
     }
   }
 

@@ -26,16 +26,17 @@ std::int64_t bytes_for_each_row(const Schedule& schedule, const KernelPlan& plan
   const Node& node = schedule.program.nodes[id];
   if (node.is<action::Scatter>())
     return schedule.width_of(node.arguments[0]) * (key_bytes + column_bytes);
-  if (node.is<action::Hadamard>()) return transform_bytes(schedule.width_of(id) / plan.cluster);
+  // As in templates/rowjit/hadamard.cuh.
+  if (node.is<action::Hadamard>()) {
+    const std::int64_t cols = schedule.width_of(id) / plan.cluster;
+    return 4 * (cols + divide_up(cols, 32));
+  }
   if (node.is<action::Top>())
     return stays_in_registers(schedule, plan, id) ? 0 : schedule.width_of(id) * key_bytes;
   return kept_states(schedule, plan, id) * node.reduction()->cuda.bytes;
 }
 
 }  // namespace
-
-// As in templates/rowjit/hadamard.cuh.
-std::int64_t transform_bytes(std::int64_t cols) { return 4 * (cols + divide_up(cols, 32)); }
 
 std::int64_t column_sum_bytes(const Schedule& schedule, const Plan& plan,
                               std::optional<NodeId> before) {

@@ -16,9 +16,6 @@ std::int64_t column_sum_bytes(const Schedule& schedule, const Plan& plan,
 std::int64_t kept_bytes(const Schedule& schedule, const KernelPlan& plan,
                         std::optional<NodeId> before = {});
 
-// Of the columns that one block transforms.
-std::int64_t transform_bytes(std::int64_t cols);
-
 // A kernel's draws share one place.
 std::int64_t bytes_before_draws(const Schedule& schedule, const KernelPlan& plan);
 std::int64_t draw_bytes(const Schedule& schedule, const Plan& plan);

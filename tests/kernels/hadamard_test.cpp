@@ -36,10 +36,7 @@ TEST_CASE("a cluster shares the transform of a long row", "[hadamard]") {
     test.shape = {1, 16384};
     test.options = {{"group_scale", "true"}};
   }
-  SECTION("too long for a block") {
-    test.shape = {1, 65536};
-    test.plan = {};
-  }
+  SECTION("too long for a block") { test.shape = {1, 65536}; }
   SECTION("twice, between exchanges") {
     test = {fused.op(), {3, 2048}};
     test.plan = {.cluster = 2};
