@@ -207,10 +207,11 @@ def test_a_model_that_was_saved_with_release_0_2_opens(model_type, style):
 
     opened = pickle.loads(stored)
     assert opened.state_dict().keys() == original.state_dict().keys()
-    for _ in range(2):
-        got = opened(**inputs)
-        assert got.logits is None
-        assert_near(got.loss, original(**inputs).loss)
+    got = opened(**inputs)
+    assert got.logits is None
+    assert_near(got.loss, original(**inputs).loss)
+    rj.unpatch(opened)
+    assert_near(opened(**inputs).logits, original(**inputs).logits)
 
 
 def test_any_batch_and_a_single_token_take_the_same_kernels():

@@ -18,7 +18,11 @@ from rowjit.torch._experts import experts_forward, follows_interface, prove_gate
 from rowjit.torch._fuse.refusal import Refusal
 from rowjit.torch._originals import runs_forward_of_class
 from rowjit.torch._rewrite.forward import Rewritten, rewritten
-from rowjit.torch._saved_by_0_2 import GemmaStyleRMSNorm, LlamaStyleRMSNorm  # noqa: F401
+from rowjit.torch._saved_by_0_2 import (  # noqa: F401
+    GemmaStyleRMSNorm,
+    LlamaStyleRMSNorm,
+    drop_saved_forward,
+)
 from rowjit.torch._subclass import Options, options_of, own_forward, restore_forward, take_forward
 from rowjit.torch._without_logits import head_of, need_of_logits, without_logits
 
@@ -140,4 +144,5 @@ def unpatch(model: nn.Module) -> None:
     for module in model.modules():
         if has_fused_loss(module):
             del module._loss_function
+        drop_saved_forward(module)
         restore_forward(module)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rowjit.torch._norm import RMS_NORM, norm
-from rowjit.torch._unformed_logits import warn_of_logits
+from rowjit.torch._subclass import own_forward
 
 
 def _rms_norm(x: Tensor, weight: Tensor, **operands: Any) -> Tensor:
@@ -34,15 +34,17 @@ class GemmaStyleRMSNorm(nn.Module):
 
 
 def forward_without_logits(
-    model: Any, _original: Callable[..., Any], /, *args: Any, **kwargs: Any
+    model: Any, original: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    """The model holds this as its `forward`, until its first call puts today's patch there."""
-    from rowjit.torch._patch import patch
+    """The model's `forward` is an attribute that binds this to it."""
+    # That module imports the one that has to import this.
+    from rowjit.torch._without_logits import run_on_stand_in, wants_only_loss
 
-    if getattr(vars(model).get("forward"), "func", None) is forward_without_logits:
-        del model.forward
-        patch(model, keep_logits=False)
-        return model.forward(*args, **kwargs)
-    if "forward" in vars(model):
-        warn_of_logits("the model's forward has been wrapped or overridden")
-    return type(model).forward(model, *args, **kwargs)
+    if not model.training or not wants_only_loss(kwargs):
+        return original(*args, **kwargs)
+    return run_on_stand_in(own_forward(model), model, "lm_head", *args, **kwargs)
+
+
+def drop_saved_forward(module: nn.Module) -> None:
+    if getattr(vars(module).get("forward"), "func", None) is forward_without_logits:
+        del module.forward

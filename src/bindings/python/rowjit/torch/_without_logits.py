@@ -153,18 +153,26 @@ class _StandIn:
         return result.to(loss.dtype) + (loss - result).detach().nan_to_num()
 
 
+def wants_only_loss(kwargs: dict[str, Any]) -> bool:
+    wants_logits = not isinstance(kept := kwargs.get("logits_to_keep", 0), int) or kept != 0
+    return kwargs.get("labels") is not None and not wants_logits
+
+
+def run_on_stand_in(forward: Any, model: Any, head: str, /, *args: Any, **kwargs: Any) -> Any:
+    return _stripped(forward(_StandIn(model, head), *args, **kwargs))
+
+
 def without_logits(forward: Any, with_logits: Any, head: str, in_evaluation: bool) -> Any:
     """A forward that runs the model's own on a stand-in where it can, and else `with_logits`."""
 
     def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        wants_logits = not isinstance(kept := kwargs.get("logits_to_keep", 0), int) or kept != 0
-        if not (self.training or in_evaluation) or kwargs.get("labels") is None or wants_logits:
+        if not (self.training or in_evaluation) or not wants_only_loss(kwargs):
             return with_logits(self, *args, **kwargs)
         # Hooks and wrappers may have come since the patch.
         if reason := need_of_logits(self, head) or _need_of_call(self):
             warn_of_logits(reason)
             return with_logits(self, *args, **kwargs)
-        return _stripped(forward(_StandIn(self, head), *args, **kwargs))
+        return run_on_stand_in(forward, self, head, *args, **kwargs)
 
     return run
 
