@@ -95,7 +95,9 @@ def test_patched_model_compiles_whole(keep_logits):
     model, inputs = tiny_model("llama"), {**batch(), "use_cache": False}
     rj.patch(model, keep_logits=keep_logits)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    assert_near(compiled(**inputs).loss, model(**inputs).loss)
+    got = compiled(**inputs)
+    assert_near(got.loss, model(**inputs).loss)
+    assert (got.logits is not None) == keep_logits
 
 
 def test_model_without_a_head_has_no_loss_to_swap():

@@ -6,6 +6,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 
 def is_original(function: object, module: str, name: str) -> bool:
@@ -17,7 +18,8 @@ def is_original(function: object, module: str, name: str) -> bool:
     while isinstance(function, FunctionType):
         home = function.__globals__.get("__name__", "")
         if not hasattr(function, "__wrapped__"):
-            return home == module and function.__qualname__ == name
+            # Dynamo takes a qualified name for unequal to any text.
+            return home == module and (is_dynamo_compiling() or function.__qualname__ == name)
         if home.partition(".")[0] != package:
             return False
         function = function.__dict__["__wrapped__"]

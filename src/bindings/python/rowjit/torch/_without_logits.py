@@ -112,6 +112,8 @@ class _Head:
 
 
 class _StandIn:
+    _model: Any = None  # Dynamo asks for its class before it runs `__init__`
+
     def __init__(self, model: Any, head: str) -> None:
         object.__setattr__(self, "_model", model)
         object.__setattr__(self, head, _Head(getattr(model, head)))
@@ -125,7 +127,7 @@ class _StandIn:
     # transformers looks up by the class which outputs a model can record.
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._model)
+        return _StandIn if self._model is None else type(self._model)
 
     def loss_function(
         self, logits: Any, labels: Tensor, vocab_size: int, *args: Any, **kwargs: Any
