@@ -24,15 +24,18 @@ install -r <(cd "$root" && "$python" -c \
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-"$python" -m build --wheel --no-isolation --outdir built "$root" \
+# A source archive has none of the checkout's ignored files, and can take the notices.
+"$python" -m build --sdist --no-isolation --outdir . "$root"
+mkdir source
+tar --extract --file rowjit-*.tar.gz --directory source --strip-components 1
+"$python" -X utf8 "$root/tools/wheel/notices.py" >source/NOTICE
+sed -i '/^\[project\]$/a license-files = ["NOTICE"]' source/pyproject.toml
+"$python" -m build --wheel --no-isolation --outdir built source \
   -Ccmake.define.OPENSSL_USE_STATIC_LIBS=ON
 
-"$python" -m wheel unpack --dest unpacked built/*.whl
 # The compiler adds a search path into the toolchain.
+"$python" -m wheel unpack --dest unpacked built/*.whl
 patchelf --remove-rpath unpacked/*/rowjit/{_native*.so,bin/rowjit}
-licenses=$(echo unpacked/*/*.dist-info)/licenses
-mkdir -p "$licenses"
-"$python" -X utf8 "$root/tools/wheel/notices.py" >"$licenses/THIRD_PARTY_NOTICES.txt"
 "$python" -m wheel pack unpacked/*
 
 # This fails if a file needs more of the system than the tag allows.

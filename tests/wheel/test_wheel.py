@@ -67,7 +67,5 @@ def test_without_a_driver_the_error_says_so(tmp_path):
     "holder", ["OpenSSL", "Zverovich", "Lohmann", "CLI11", "Jakob", "Goetghebuer", "OpenXLA", "GCC"]
 )
 def test_it_has_the_notices_of_its_libraries(holder):
-    notices = importlib.metadata.distribution("rowjit").read_text(
-        "licenses/THIRD_PARTY_NOTICES.txt"
-    )
-    assert holder in notices
+    package = importlib.metadata.distribution("rowjit")
+    assert holder in package.read_text(f"licenses/{package.metadata['License-File']}")
