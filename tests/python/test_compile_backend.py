@@ -29,6 +29,7 @@ def short_rows_count_as_long(monkeypatch, caplog):
         gain.RULE,
         devices=(DEVICE,),
         fewest_columns=32,
+        fewest_columns_of_loss=32,
         fewest_elements=0,
         fewest_elements_in_cuda_graph=0,
     )
@@ -215,6 +216,7 @@ LEFT = {
     "its rows have 16 columns": lambda x, y, t: x[..., :16].softmax(-1),
     "it is given an empty tensor": lambda x, y, t: x[..., :0].softmax(-1),
     "Inductor reads its rows only once": lambda x, y, t: (x * y).sum(-1),
+    "may fuse as attention": lambda x, y, t: (x.mT @ y / 2).softmax(-1) @ y.mT,
     "Inductor fuses it with cumsum": lambda x, y, t: x.softmax(-1).cumsum(-1),
     "Inductor fuses it with mul": lambda x, y, t: (x * 2)[:, 1:].logsumexp(-1),
     "Inductor fuses it with neg_": lambda x, y, t: (x - x.mean(-1, keepdim=True)).neg_(),
@@ -308,20 +310,22 @@ def test_a_formula_for_one_size_is_not_used_for_a_dynamic_one():
 
 
 @pytest.mark.parametrize(
-    ("device", "shape", "message"),
+    ("device", "name", "shape", "message"),
     [
-        ("cpu", (1024, 131072), "not on a GPU"),
-        ("cuda", (65536, 4096), "its rows have 4096 columns"),
-        ("cuda", (8, 131072), "it has 1048576 elements"),
-        ("cuda", (1024, 131072), "took softmax"),
+        ("cpu", "softmax", (1024, 131072), "not on a GPU"),
+        ("cuda", "softmax", (65536, 4096), "its rows have 4096 columns"),
+        ("cuda", "softmax", (8, 131072), "it has 1048576 elements"),
+        ("cuda", "softmax", (1024, 131072), "took softmax"),
+        ("cuda", "log_softmax", (4096, 32000), "took log_softmax"),
+        ("cuda", "log_softmax", (131072, 1000), "faster for 4096 to"),
     ],
 )
-def test_the_measured_rule(device, shape, message, monkeypatch, caplog):
+def test_the_measured_rule(device, name, shape, message, monkeypatch, caplog):
     monkeypatch.setattr(gain, "RULE", MEASURED_RULE)
     with torch._subclasses.FakeTensorMode():
         x = torch.empty(shape, device=device)
-        examples = x, x.softmax(-1)
-    module = torch.fx.symbolic_trace(lambda x: x.softmax(-1))
+        examples = x, getattr(x, name)(-1)
+    module = torch.fx.symbolic_trace(lambda x: getattr(x, name)(-1))
     for node, example in zip(module.graph.nodes, examples, strict=False):
         node.meta["example_value"] = example
     replace_regions(module, in_cuda_graph=False)

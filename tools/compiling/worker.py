@@ -119,7 +119,11 @@ def _times(steps: Sequence[Step]) -> Times:
 def _use_interpreter(sizes: Sizes) -> None:
     rowjit.torch.use_reference(True)
     gain.RULE = dataclasses.replace(
-        gain.RULE, devices=("cpu",), fewest_columns=sizes.classes, fewest_elements=0
+        gain.RULE,
+        devices=("cpu",),
+        fewest_columns=sizes.classes,
+        fewest_columns_of_loss=sizes.classes,
+        fewest_elements=0,
     )
 
 

@@ -18,8 +18,11 @@ from rowjit.torch._fuse.refusal import Refusal
 @dataclass(frozen=True)
 class Rule:
     devices: tuple[str, ...] = ("cuda",)
-    # Inductor holds a shorter row on the chip, or finds it in a cache, and is as fast as a copy.
+    # Inductor finds a shorter row of a norm in a cache, and is as fast as a copy.
     fewest_columns: int = 32768
+    # Its losses take twice as long from here on.
+    fewest_columns_of_loss: int = 4096
+    of_losses: tuple[str, ...] = ("log_softmax", "logsumexp")
     # No cluster holds a longer row, so rowjit would read it twice as well.
     most_columns: int = 2**19
     # An operator takes the host longer than a kernel of Inductor's, and the GPU has to hide that.
@@ -45,11 +48,12 @@ def require_long_rows(found: RegionKernel, in_cuda_graph: bool) -> int:
     kernel = found.kernel
     if found.device.type not in RULE.devices:
         raise Refusal(f"its tensors are on {found.device}, and not on a GPU")
-    columns = max((_columns(kernel, each) for each in _nodes(kernel)), default=0)
+    longest = max(_nodes(kernel), key=lambda each: (_columns(kernel, each), -_long_from(each)))
+    columns = _columns(kernel, longest)
     if columns == 0:
         raise Refusal("it reduces no row")
-    if not RULE.fewest_columns <= columns <= RULE.most_columns:
-        wanted = f"{RULE.fewest_columns} to {RULE.most_columns}"
+    if not _long_from(longest) <= columns <= RULE.most_columns:
+        wanted = f"{_long_from(longest)} to {RULE.most_columns}"
         raise Refusal(f"its rows have {columns} columns, and rowjit is faster for {wanted}")
     lead = kernel.lead
     row = tuple(each for each in kernel.rows.of(lead.node) if each.size != 1)
@@ -65,6 +69,8 @@ def require_long_rows(found: RegionKernel, in_cuda_graph: bool) -> int:
 def require_less_traffic(found: RegionKernel) -> None:
     if not _reads_twice(found.kernel):
         raise Refusal("Inductor reads its rows only once too")
+    if _is_attention(found):
+        raise Refusal("it lies between two matrix products, which Inductor may fuse as attention")
     region = found.region
     for input in found.arguments:
         source = _source_of(input)
@@ -90,11 +96,24 @@ def _columns(kernel: Kernel, node: graph.Node) -> int:
     return size_of(columns) if columns else 0
 
 
+def _long_from(node: graph.Node) -> int:
+    return RULE.fewest_columns_of_loss if node.op in RULE.of_losses else RULE.fewest_columns
+
+
+def _is_attention(found: RegionKernel) -> bool:
+    region = found.region
+    makers = (_source_of(each) for each in found.arguments)
+    users = (user for each in region.outputs for user in _users_of(each, region))
+    return operation_of(region.seed) == "softmax" and all(
+        any(operation_of(each) in ("matmul", "bmm") for each in nodes) for nodes in (makers, users)
+    )
+
+
 def _reads_twice(kernel: Kernel) -> bool:
     """Whether something is done to each column with what a long reduction has given."""
     reduced: set[graph.Node] = set()
     for node in _nodes(kernel):
-        is_long = _columns(kernel, node) >= RULE.fewest_columns
+        is_long = _columns(kernel, node) >= _long_from(node)
         follows = not reduced.isdisjoint(node.args)
         if (is_long and node.op in RULE.of_two_passes) or (follows and kernel.rows.of(node)):
             return True
