@@ -317,7 +317,7 @@ def test_a_formula_for_one_size_is_not_used_for_a_dynamic_one():
         ("cuda", "softmax", (8, 131072), "it has 1048576 elements"),
         ("cuda", "softmax", (1024, 131072), "took softmax"),
         ("cuda", "log_softmax", (4096, 32000), "took log_softmax"),
-        ("cuda", "log_softmax", (131072, 1000), "faster for 4096 to"),
+        ("cuda", "log_softmax", (131072, 1000), "takes 4096 to"),
     ],
 )
 def test_the_measured_rule(device, name, shape, message, monkeypatch, caplog):

@@ -95,9 +95,13 @@ def test_patched_model_compiles_whole(keep_logits):
     model, inputs = tiny_model("llama"), {**batch(), "use_cache": False}
     rj.patch(model, keep_logits=keep_logits)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    got = compiled(**inputs)
-    assert_near(got.loss, model(**inputs).loss)
+    got, expected = compiled(**inputs), model(**inputs)
+    assert_near(got.loss, expected.loss)
     assert (got.logits is not None) == keep_logits
+    weights = [model.lm_head.weight, model.model.norm.weight]
+    gradients = (torch.autograd.grad(each.loss, weights) for each in (got, expected))
+    for pair in zip(*gradients, strict=True):
+        assert_near(*pair, 1e-4)
 
 
 def test_model_without_a_head_has_no_loss_to_swap():

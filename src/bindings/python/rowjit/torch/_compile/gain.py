@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch.fx import Node
 
 from rowjit.torch._compile.kernel import RegionKernel
-from rowjit.torch._compile.nodes import OPERATORS, base_of, described, operation_of
+from rowjit.torch._compile.nodes import OPERATORS, base_of, described, example_of, operation_of
 from rowjit.torch._compile.region import Region
 from rowjit.torch._fuse import graph
 from rowjit.torch._fuse.axes import merged, size_of
@@ -18,9 +18,9 @@ from rowjit.torch._fuse.refusal import Refusal
 @dataclass(frozen=True)
 class Rule:
     devices: tuple[str, ...] = ("cuda",)
-    # Inductor finds a shorter row of a norm in a cache, and is as fast as a copy.
+    # Inductor finds a shorter row in a cache, so a kernel gains less, and may cost a fusion.
     fewest_columns: int = 32768
-    # Its losses take twice as long from here on.
+    # Its losses on large matrices of bfloat16 take twice as long from here on.
     fewest_columns_of_loss: int = 4096
     of_losses: tuple[str, ...] = ("log_softmax", "logsumexp")
     # No cluster holds a longer row, so rowjit would read it twice as well.
@@ -54,13 +54,14 @@ def require_long_rows(found: RegionKernel, in_cuda_graph: bool) -> int:
         raise Refusal("it reduces no row")
     if not _long_from(longest) <= columns <= RULE.most_columns:
         wanted = f"{_long_from(longest)} to {RULE.most_columns}"
-        raise Refusal(f"its rows have {columns} columns, and rowjit is faster for {wanted}")
+        raise Refusal(f"its rows have {columns} columns, and rowjit takes {wanted}")
     lead = kernel.lead
     row = tuple(each for each in kernel.rows.of(lead.node) if each.size != 1)
     if tuple(each for each in lead.in_memory_order() if each.size != 1)[-len(row) :] != row:
         raise Refusal("its rows do not run along the innermost axis")
     elements = math.prod(lead.example.shape)
-    fewest = RULE.fewest_elements_in_cuda_graph if in_cuda_graph else RULE.fewest_elements
+    pays_sooner = in_cuda_graph and columns >= RULE.fewest_columns
+    fewest = RULE.fewest_elements_in_cuda_graph if pays_sooner else RULE.fewest_elements
     if elements < fewest:
         raise Refusal(f"it has {elements} elements, and a launch pays from {fewest} on")
     return columns
@@ -102,11 +103,12 @@ def _long_from(node: graph.Node) -> int:
 
 def _is_attention(found: RegionKernel) -> bool:
     region = found.region
+    if operation_of(region.seed) != "softmax" or example_of(region.seed).dim() < 3:
+        return False
     makers = (_source_of(each) for each in found.arguments)
     users = (user for each in region.outputs for user in _users_of(each, region))
-    return operation_of(region.seed) == "softmax" and all(
-        any(operation_of(each) in ("matmul", "bmm") for each in nodes) for nodes in (makers, users)
-    )
+    products = ("matmul", "bmm", "baddbmm", "einsum")
+    return all(any(operation_of(each) in products for each in nodes) for nodes in (makers, users))
 
 
 def _reads_twice(kernel: Kernel) -> bool:
