@@ -279,9 +279,9 @@ nb::object try_call_over(const NativeOperation& operation, const nb::dict& by_na
                          nb::handle row_shape) {
   PyObject* sizes = row_shape.ptr();
   std::int64_t cols = 0;
-  const bool is_one_axis =
-      (PyTuple_Check(sizes) || PyList_Check(sizes)) && nb::len(row_shape) == 1 &&
-      nb::try_cast(nb::object(row_shape[0]), cols, false);
+  const bool is_one_axis = (PyTuple_Check(sizes) || PyList_Check(sizes)) &&
+                           nb::len(row_shape) == 1 &&
+                           nb::try_cast(nb::object(row_shape[0]), cols, false);
   return is_one_axis ? attempt(operation, by_name, true, false, cols) : nb::none();
 }
 

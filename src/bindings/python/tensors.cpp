@@ -153,7 +153,8 @@ OnDevice::OnDevice(DLDevice device) {
 
 OnDevice::~OnDevice() {
   if (!restore_.is_valid()) return;
-  const nb::object result = nb::steal(PyObject_CallFunctionObjArgs(restore_.ptr(), previous_.ptr(), nullptr));
+  const nb::object result =
+      nb::steal(PyObject_CallFunctionObjArgs(restore_.ptr(), previous_.ptr(), nullptr));
   if (!result.is_valid()) PyErr_WriteUnraisable(restore_.ptr());
 }
 
