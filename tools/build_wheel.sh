@@ -16,9 +16,9 @@ export LDFLAGS="-static-libstdc++ -static-libgcc"
 
 # The build's packages are installed here, and not in a passing environment, for their notices.
 python=$toolchain/bin/python
-install() { "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore "$@"; }
-install auditwheel build wheel
-install -r <(cd "$root" && "$python" -c \
+export PIP_ROOT_USER_ACTION=ignore
+pip_install auditwheel build wheel
+pip_install -r <(cd "$root" && "$python" -c \
   'import build; print(*build.ProjectBuilder(".").build_system_requires, sep="\n")')
 
 work=$(mktemp -d)

@@ -33,8 +33,9 @@ install_packages() {
   fi
 }
 
+# Installs for $python. The system's own is first replaced by an environment in .deps/.
 pip_install() {
-  if [ "$python" != "$deps/venv/bin/python" ]; then
+  if [ "$python" = python3 ]; then
     python3 -c 'import ensurepip' 2>/dev/null ||
       install_packages python3-venv/python3-pip/python-pip ca-certificates
     python3 -m venv "$deps/venv"
