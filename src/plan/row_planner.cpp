@@ -121,8 +121,8 @@ class RowPlanner {
     }
   }
 
-  // The row passes between the blocks twice. That gains for up to about 32 rows, but one plan
-  // serves all calls with few rows, and 256 take over half as long again. So it takes a pin.
+  // The row passes between the blocks twice. That gains for one row, not for 32, and 256 take over
+  // half as long again. One plan serves all of those calls, so it takes a pin.
   bool shares_transforms() const {
     return choices_.cluster > 1 && can_share_transforms(schedule_) && !plan_.is_piecewise();
   }

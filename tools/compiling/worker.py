@@ -20,7 +20,7 @@ from compiling.cases import Case, Sizes, make_case
 from rowjit.torch._compile import gain
 from rowjit.torch._compile.backend import backend
 
-# Matrix products hold the GPU at its power limit, where its clock swings by several percent.
+# Over only a few rounds, two compilations of one graph can differ by 2%.
 _ROUNDS = 40
 _SECONDS_A_ROUND = 0.03
 
